@@ -18,7 +18,7 @@ figures:
   mem-bw/D2D_Mem_BW: {value: 16, source: vm, confirmed: true}
   vram-autotune/micro_batch_pairs: {value: 44, source: vm, confirmed: true}
 
-default_rules: [node-setup, port-health]
+default_rules: [node-setup, own-step, port-health]
 
 rules:
   memory_integrity:

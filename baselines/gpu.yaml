@@ -55,6 +55,69 @@ rules:
     criteria: lambda x:x<-0.1
     categories: Thermal
     metrics: burn-in/sustained_gflops
+  # No real GPU has run the phases, so their speeds and power only warn.
+  burn_in_expected:  # against the short benchmark of the same work, with room for heat and for the checks
+    function: variance
+    reference: expected
+    criteria: lambda x:x<-0.3
+    categories: Thermal
+    metrics: [burn-in/sustained_gflops, 'burn-in/compute_\w+_gflops', burn-in/memory_bw]
+    severity: warn
+  burn_in_floor:  # for a model with no figures, as loose as `tensor_core`
+    function: variance
+    reference: peak
+    criteria: lambda x:x<-0.8
+    categories: Thermal
+    metrics: [burn-in/sustained_gflops, burn-in/memory_bw]
+    severity: warn
+  burn_in_phase_siblings:
+    function: variance
+    reference: siblings
+    criteria: lambda x:x<-0.1
+    categories: Thermal
+    metrics: ['burn-in/compute_\w+_gflops', burn-in/memory_bw, burn-in/pulses_gflops]
+    severity: warn
+  burn_in_host_copy:  # up to four GPUs share one link to the host
+    function: variance
+    reference: expected
+    criteria: lambda x:x<-0.8
+    categories: Mem
+    metrics: burn-in/host_copy_bw
+    severity: warn
+  burn_in_host_copy_siblings:
+    function: variance
+    reference: siblings
+    criteria: lambda x:x<-0.3
+    categories: Mem
+    metrics: burn-in/host_copy_bw
+    severity: warn
+  burn_in_collectives:  # as loose as `nccl`
+    function: variance
+    reference: peak
+    criteria: lambda x:x<-0.96
+    categories: NCCL
+    metrics: burn-in/collectives_busbw
+    severity: warn
+  burn_in_collectives_expected:  # the products beside it may take half of the time
+    function: variance
+    reference: expected
+    criteria: lambda x:x<-0.7
+    categories: NCCL
+    metrics: burn-in/collectives_busbw
+    severity: warn
+  burn_in_rdma:  # as loose as `rdma_allreduce`
+    function: variance
+    reference: peak
+    criteria: lambda x:x<-0.9
+    categories: RDMA
+    metrics: burn-in/rdma_busbw
+    severity: warn
+  burn_in_power:  # DCGM's mark
+    function: value
+    criteria: lambda x:x<0.75
+    categories: Thermal
+    metrics: burn-in/compute_power_share
+    severity: warn
 
   # A sibling rule catches a loss of 10%, as SuperBench's production rules do: healthy GPUs differ by 5% or more.
   kernel_launch:

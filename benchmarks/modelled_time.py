@@ -27,7 +27,7 @@ SLOWER_SETUP = 1.25  # set-up times were taken on an H100
 
 
 def seconds(task, recorded, baseline, chance):
-    total = task.benchmark.setup_seconds * SLOWER_SETUP + task.benchmark.lasts(task.placement.settings)
+    total = task.benchmark.setup_seconds * SLOWER_SETUP + task.lasts
     for metric, timing in forecast.timings(task):
         value = recorded.get(metric.name)
         step = timing.step(value) if value else forecast.step_seconds(metric, timing, baseline)

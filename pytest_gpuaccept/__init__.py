@@ -36,6 +36,7 @@ __all__ = [
     "Shared",
     "Stage",
     "Subject",
+    "Waivable",
     "WorkFault",
     "WrongResult",
     "autotune",
@@ -64,7 +65,7 @@ if TYPE_CHECKING:
     from pytest_gpuaccept.hardware.devices import Device, Inventory, Port
     from pytest_gpuaccept.measure.machine import Machine
     from pytest_gpuaccept.measure.run import Job, Run
-    from pytest_gpuaccept.model.faults import Action, FaultType, Lifetime, Rank
+    from pytest_gpuaccept.model.faults import Action, FaultType, Lifetime, Rank, Waivable
     from pytest_gpuaccept.model.findings import Finding
     from pytest_gpuaccept.rules.baseline import Baseline
     from pytest_gpuaccept.session.base import Result

@@ -29,8 +29,10 @@ COMMANDS = {
     "autotune": _Command("autotune", "find the largest batch that fits in a device's memory", True),
     "fleet": _Command("fleet", "run the gate on many nodes, through Slurm, SSH or Kubernetes"),
     "diagnose": _Command("diagnose", "judge recorded results"),
+    "compare": _Command("compare", "show what changed between two runs of a node or a fleet", True),
     "baseline": _Command("baseline", "learn a baseline from results"),
     "report": _Command("report", "write recorded verdicts as a page, or in another format"),
+    "history": _Command("history", "show earlier runs, by node and by serial", True),
     "agent": _Command("agent", "what `fleet` starts on each node"),
 }
 

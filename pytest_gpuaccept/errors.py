@@ -1,6 +1,6 @@
 """The errors that reach a user, and the exit statuses that scripts branch on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from enum import IntEnum
 
@@ -34,10 +34,14 @@ class SetupFault(WorkFault):
 
 
 class WrongResult(WorkFault):
-    """The hardware finished the work and got it wrong. A later pass does not clear this."""
+    """The hardware finished the work and got it wrong. A later pass does not clear this.
 
-    def __init__(self, reason: str, *, code: str = "") -> None:
+    ``evidence`` is plain data for the vendor, such as the operation and the bits that differed.
+    """
+
+    def __init__(self, reason: str, *, code: str = "", evidence: Mapping[str, object] | None = None) -> None:
         super().__init__(reason, "Corruption", code=code)
+        self.evidence = dict(evidence or {})
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -49,6 +49,12 @@ OPTIONS = (
         "load a site's benchmarks from a Python file or module; may be repeated",
         repeats=True,
     ),
+    Option(
+        "step",
+        "MODULE:FACTORY",
+        "also run your own training step on every GPU, and vote on its bits; MODULE may be a .py file",
+    ),
+    Option("waivers", "FILE", "known deviations to accept, each with a reason and an expiry"),
     Option("results", "FILE", "judge the recorded results in a file or directory instead of measuring"),
     Option("report", "FILE", "the flat report; other outputs go beside it (default: diagnosis_summary.json)"),
     Option(
@@ -58,6 +64,12 @@ OPTIONS = (
         " may be repeated",
         repeats=True,
         aliases=("--output",),
+    ),
+    Option(
+        "history",
+        "N",
+        "how many runs of a node to keep beside the report, apart from rejections that stand;"
+        " 0 keeps none (default: 20, and 0 for check)",
     ),
     Option("devices", "LIST", "0,3 or UUIDs or cpu or cpu:0,cpu:1 (default: what the baseline is for)"),
     Option("count", "N", "the number of GPUs that must be there"),

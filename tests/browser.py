@@ -1,4 +1,7 @@
-"""A page in a real, headless Chromium. For a picture of it:  python tests/browser.py PAGE PICTURE"""
+"""A page in a real, headless Chromium. For a picture of it:  python tests/browser.py PAGE PICTURE
+
+A PICTURE that ends in .pdf is the page as it prints.
+"""
 
 import shutil
 import sys
@@ -34,6 +37,8 @@ def opened(path):
 
 if __name__ == "__main__":
     with opened(Path(sys.argv[1]).resolve()) as shown:
-        shown.screenshot(
-            path=sys.argv[2], clip={"x": 0, "y": 0, "width": 1200, "height": 1200}, full_page=True
-        )
+        if sys.argv[2].endswith(".pdf"):
+            shown.pdf(path=sys.argv[2], format="A4")
+        else:
+            clip = {"x": 0, "y": 0, "width": 1200, "height": 1200}
+            shown.screenshot(path=sys.argv[2], clip=clip, full_page=True)

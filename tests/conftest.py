@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -9,8 +10,17 @@ from support import DATA, TESTS, Shell
 
 FAST = ("evaluate", "files", "hardware", "readers", "rules", "test_docs.py", "test_layout.py")
 
+# torch's idle threads otherwise spin, on cores that other tests need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def terminal_width(monkeypatch):
+    """That of a log. A terminal has its own, and pytest's workers inherit one of 80."""
+    monkeypatch.setenv("COLUMNS", "100")
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +84,7 @@ def shell(tmp_path, request):
     """On the simulated node if the test has one, else on this machine."""
     (tmp_path / "work").mkdir()
     simulated = "bare_node" in request.fixturenames
-    return Shell(tmp_path / "work", request.getfixturevalue("bare_node") if simulated else None)
+    return Shell(tmp_path / "work", request.getfixturevalue("bare_node") if simulated else None, afresh=False)
 
 
 def pytest_itemcollected(item):
@@ -86,6 +96,11 @@ def pytest_itemcollected(item):
         and not {"shell", "bare_node"} & set(item.fixturenames)
     ):
         item.add_marker("fast")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking torch and all the items again and again."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

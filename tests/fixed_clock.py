@@ -8,7 +8,6 @@ import pkgutil
 import threading
 import time
 from collections import defaultdict
-from unittest import mock
 
 import pytest
 
@@ -50,15 +49,3 @@ def on_rank(work, costs, run, **settings):
             clock.charge(name, milliseconds if run.rank == SLOWEST_RANK else milliseconds / 2)
         work(run, **settings)
     run.details["shapes"] = dict(clock.shapes)
-
-
-def fleet_allreduce(run, smallest, largest):
-    """What ``torchrun`` starts on a pair of nodes, in the group that this rank has already joined."""
-    from pytest_gpuaccept.fleet import allreduce
-
-    with (
-        mock.patch("torch.distributed.init_process_group"),
-        mock.patch("torch.distributed.destroy_process_group"),
-        mock.patch.dict(allreduce.BYTES, cpu=largest),
-    ):
-        run.report("busbw:0", allreduce.bus_bandwidth("cpu"))

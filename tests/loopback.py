@@ -40,7 +40,7 @@ def write_command(folder):
     path.write_text(
         f"""#!/bin/sh
 node=${{SLURMD_NODENAME:-$LOOPBACK_NODE}}
-export GPUACCEPT_LOCK={folder}/$node.lock GLOO_SOCKET_IFNAME=lo PYTHONPATH={TESTS}
+export GPUACCEPT_LOCK={folder}/$node.lock GLOO_SOCKET_IFNAME=lo PYTHONPATH={TESTS} OMP_WAIT_POLICY=passive
 echo "$node $$" >> {folder}/started
 [ ! -e "{folder}/$node.sh" ] || . "{folder}/$node.sh"
 exec {sys.executable} -m pytest_gpuaccept "$@"

@@ -24,6 +24,7 @@ from pytest_gpuaccept.session.survey import take_inventory
 from pytest_gpuaccept.workloads.tools import nccl_log
 
 RANKS = 3
+PHASE_SHARE = 0.1  # of the burn-in's 10 s on the CPU
 DEEP = ("densenet_models", "resnet_models")  # hundreds of layers take long, and show nothing more
 
 
@@ -47,9 +48,14 @@ def tasks(inventory):
     devices = tuple(replace(first, label=f"{first.label}-{n}", index=n) for n in range(RANKS))
     chosen = {}
     for benchmark in benchmarks():
-        if benchmark.scope is Scope.GROUP and benchmark.name != "nccl-bw:ib":
+        if benchmark.scope is Scope.GROUP and benchmark.name != "nccl-bw:ib" and not benchmark.loads_ports:
             placement = Placement(
-                inventory, devices, devices[0], {**benchmark.settings, **benchmark.on_cpu}, {}
+                inventory,
+                devices,
+                devices[0],
+                {**benchmark.settings, **benchmark.on_cpu},
+                {},
+                share=PHASE_SHARE,
             )
             kind = benchmark.name.partition("/")[0] if benchmark.subject is Subject.MODELS else benchmark.key
             if kind not in DEEP and not benchmark.skip(placement):

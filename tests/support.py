@@ -11,11 +11,14 @@ import sys
 import time
 from pathlib import Path
 
+import warm_python
+
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 SUITE = str(ROOT / "acceptance")
 EXAMPLE = ROOT / "examples" / "fleet"
 HOSTILE = ("<script>alert(1)</script>", "=1+1", "a;b $(c)", 'q"\\|`x`\n# y', "<r><t>x</t></r>")
+GATE = ("pytest", "-c", os.devnull, f"--rootdir={ROOT}", SUITE)
 DATA = ROOT.parent / "shared" / "data"
 
 _AMBIENT = (
@@ -25,6 +28,7 @@ _AMBIENT = (
     "KUBERNETES_",
     "SLURM_",
     "NCCL_",
+    "COLUMNS",
     "CI",
     "PYTHONDONTWRITE",
 )
@@ -87,13 +91,19 @@ class Ran:
 
 
 class Shell:
-    """A working directory and an environment."""
+    """A working directory and an environment.
 
-    def __init__(self, folder, node=None):
-        self.folder, self.node = folder, node
+    Without ``afresh``, ``gate``, ``gpuaccept`` and ``module`` fork from a warm Python. That is for tests,
+    and never for timing a command.
+    """
+
+    def __init__(self, folder, node=None, afresh=True):
+        self.folder, self.node, self.afresh = folder, node, afresh
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_AMBIENT)}
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
         self.env["GPUACCEPT_LOCK"] = str(folder.parent / "lock")  # tests run side by side
+        # Or a run with -n would spend minutes on deleting what earlier test runs have left.
+        self.env["PYTEST_DEBUG_TEMPROOT"] = str(folder.parent)
         # Other projects' plugins only cost time.
         self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         plugins = ["gpuaccept", "xdist", "pytest_jsonreport", "no:cacheprovider"]
@@ -101,6 +111,7 @@ class Shell:
         if node:
             self.env.update(node.env)
             self.env["PYTEST_ADDOPTS"] += " -p simulated.plugin"
+        self._usual = (warm_python.startup_settings(self.env), self.env["PYTEST_ADDOPTS"])
 
     def write(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -125,13 +136,21 @@ class Shell:
         return self.finish(self.start(*words))
 
     def start_gate(self, *words):
-        return self.start("-m", "pytest", "-c", os.devnull, f"--rootdir={ROOT}", SUITE, *words)
+        return self.start("-m", *GATE, *words)
 
     def gate(self, *words):
-        return self.finish(self.start_gate(*words))
+        return self.module(*GATE, *words)
 
     def gpuaccept(self, *words):
-        return self.python("-m", "pytest_gpuaccept", *words)
+        return self.module("pytest_gpuaccept", *words)
+
+    def module(self, *words):
+        """``python -m``."""
+        usual = (warm_python.startup_settings(self.env), self.env.get("PYTEST_ADDOPTS"))
+        # A warm Python would not pay for one test, and xdist would give its workers the wrong sys.path.
+        if self.afresh or usual != self._usual or {"-n", "-p"} <= set(words):
+            return self.python("-m", *words)
+        return Ran(warm_python.run(list(map(str, words)), self.folder, self.env, 500), self.folder)
 
     def offline(self, *words):
         """A command that measures nothing, in this process, which saves starting Python."""

@@ -16,7 +16,7 @@ NO_SHARED = pytest.param(None, marks=pytest.mark.skip(reason="needs the cases in
 @pytest.mark.parametrize("path", [*OURS, *(WITH_INPUTS or [NO_SHARED])], ids=lambda path: path and path.stem)
 def test_a_case_gives_its_answer(path, bare_node, shell):
     case = json.loads(path.read_text())
-    assert_answer(case, run_case(case, shell.folder, bare_node))
+    assert_answer(case, run_case(case, shell.folder, bare_node, afresh=False))
 
 
 @pytest.mark.parametrize(("answers", "status"), [({}, 0), ({"remapped": "0 0 0 1"}, 1)])

@@ -58,7 +58,7 @@ def test_the_example_baseline_loads_binds_and_does_what_its_comments_say(node, s
     )
     assert (ran.status, ran.warnings) == (
         0,
-        ["warning: gpu2: mem-bw/D2D_Mem_BW 5% below the siblings' median"],
+        ["warning: gpu2: device memory copies 5% slower than the siblings' median"],
     )
     limits = ran.record["limits"]
     assert limits["mem-bw/H2D_Mem_BW:0"] == [pytest.approx(24.5 * 0.95), None]

@@ -19,12 +19,18 @@ def test_every_step_runs_and_leaves_its_results_in_the_folder(shell):
     assert (folder / "summary.txt").read_text().count(": passed") == 6
     records = [json.loads((folder / f"{level}.run.json").read_text()) for level in LEVELS]
     assert tuple(record["identity"]["level"] for record in records) == LEVELS
-    assert records[-1]["metrics"]["burn-in/sustained_gflops:0"] > 0
+    for rate in ("sustained_gflops", "memory_bw", "collectives_busbw", "host_copy_bw"):
+        assert records[-1]["metrics"][f"burn-in/{rate}:0"] > 0
     assert "test_at_full_size_over_nccl" in (folder / "tests.log").read_text()
     ranks = {
         entry["benchmark"]: entry for entry in json.loads((folder / "ranks.json").read_text())["measurements"]
     }
-    assert {"nccl-bw/allreduce", "nccl-bw/alltoall", "pytorch-sharding-matmul"} < ranks.keys()
+    assert {
+        "nccl-bw/allreduce",
+        "nccl-bw/alltoall",
+        "pytorch-sharding-matmul",
+        "burn-in/collectives",
+    } < ranks.keys()
     assert any(
         name.endswith("computetime_train_float32:2") for entry in ranks.values() for name in entry["readings"]
     )

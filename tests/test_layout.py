@@ -29,7 +29,9 @@ LAYERS = [
         "workloads",
         "readers",
         "evaluate",
+        "fabric",
         "learning",
+        "history",
         "report",
         "session",
         "fleet",
@@ -81,7 +83,12 @@ def test_only_evaluate_makes_a_verdict_and_readers_restate_one():
         (path, node) for path, tree in TREES.items() for node in ast.walk(tree) if isinstance(node, ast.Call)
     )
     makers = {str(path) for path, call in calls if getattr(call.func, "id", "") == "Verdict"}
-    assert makers == {"evaluate/verdict.py", "readers/flat_report.py", "readers/run_record.py"}
+    assert makers == {
+        "evaluate/verdict.py",
+        "readers/cluster_record.py",
+        "readers/flat_report.py",
+        "readers/run_record.py",
+    }
 
 
 def test_json_has_one_parser():

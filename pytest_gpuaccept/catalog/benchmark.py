@@ -11,6 +11,7 @@ from typing import Any
 from pytest_gpuaccept.catalog.timing import Timing
 from pytest_gpuaccept.hardware.devices import Device, Inventory, NumaNode, Port, split_cpu
 from pytest_gpuaccept.hardware.peaks import derived_peak
+from pytest_gpuaccept.hardware.trace import Trace
 from pytest_gpuaccept.model.faults import FaultType
 from pytest_gpuaccept.model.metrics import Better, Fault
 
@@ -95,6 +96,8 @@ class Placement:
     peaks: Mapping[str, float]
     port: Port | None = None
     numa: NumaNode | None = None
+    share: float = 1.0
+    """For a phase: the part of the setting ``seconds`` that it gets on this node."""
 
     @property
     def ranks(self) -> tuple[Device, ...]:
@@ -147,6 +150,27 @@ class Metric:
     """The fault code of a value that breaks a rule. Without one, a failure gets no hardware advice."""
     between: tuple[Device, ...] = ()
     """For a figure between two devices: both, since either may be at fault."""
+    words: str = ""
+    """What it measures, as in "host copies 50% slower than its baseline". By default, its name spelt out."""
+    note: str = ""
+    """For a count or a flag: what a value above 0 means, in words. ``{}`` stands for the value."""
+    expected_as: str = ""
+    """A metric of like work, whose expected value serves where this one has none."""
+    adds_to: str = ""
+    """Another metric of the same family and device, which is a total that includes this one."""
+    from_telemetry: Callable[[Device, Trace], float | None] | None = None
+    """In a phase: works the value out from the sensors' samples, so the work does not report it."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Makes a benchmark one of several of its name that run in turn, and share the setting ``seconds``."""
+
+    name: str
+    weight: int
+    """Its part of the time, against the weights of the other phases that apply to the node."""
+    follows: str = ""
+    """A benchmark of the same path. Its settings, and whether it is enabled, are this one's defaults."""
 
 
 def peak_of(unit: str) -> Callable[[Placement], float | None]:
@@ -177,6 +201,8 @@ class Benchmark:
     settings: Mapping[str, Any] = field(default_factory=dict)
     on_cpu: Mapping[str, Any] = field(default_factory=dict)
     """Smaller settings for the CPU."""
+    users_code: str = ""
+    """The setting that names a user's code to run. Only an option may give it, and a crash blames no GPU."""
     validate: Callable[..., object] | None = None
     """Called with the settings. Raises ValueError for a combination that cannot work."""
     skip: Callable[[Placement], str | None] = lambda placement: None
@@ -188,6 +214,9 @@ class Benchmark:
     would spoil the other benchmark, which then fails without running; or just its part and its reason."""
     lasts: Callable[[Mapping[str, Any]], float] = lambda settings: 0
     """Seconds that it takes on purpose, on top of which the deadline counts."""
+    phase: Phase | None = None
+    loads_ports: bool = False
+    """Whether it sends through the RDMA ports, whose health is then read after it."""
     setup_seconds: float = 0.2
     """For the forecast: about how long it takes on a GPU node apart from sampling."""
     imports: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from functools import cache
 
 from pytest_gpuaccept.catalog.benchmark import Benchmark, Process, Subject
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.model.faults import FAULT_TYPES, FaultType
+from pytest_gpuaccept.model.faults import FAULT_TYPES, UNKNOWN, FaultType
 from pytest_gpuaccept.model.metrics import Fault
 
 _SHIPPED = "pytest_gpuaccept.workloads"
@@ -124,17 +124,19 @@ def outside_benchmarks() -> list[str]:
     return sorted(key for key, declaration in declarations().items() if not declaration.shipped)
 
 
+def fault_type(code: str | None) -> FaultType:
+    """``UNKNOWN`` for no code, and for that of a plugin which is not loaded."""
+    return fault_types().get(code or "", UNKNOWN)
+
+
 def with_known_code(benchmark: Benchmark, fault: Fault) -> Fault:
     """A benchmark from outside may raise a misspelt code, or fail by a bug of its own."""
     if fault.code not in _TYPES:
         reason = f"{fault.reason} (its fault code '{fault.code}' is unknown)"
         fault = replace(fault, reason=reason, code="")
     blames_the_gpu = fault.code == "benchmark_failed"
-    return (
-        replace(fault, code="unexplained")
-        if blames_the_gpu and benchmark.key in outside_benchmarks()
-        else fault
-    )
+    not_ours = benchmark.users_code or benchmark.key in outside_benchmarks()
+    return replace(fault, code="unexplained") if blames_the_gpu and not_ours else fault
 
 
 def fault_types() -> dict[str, FaultType]:

@@ -48,7 +48,8 @@ class Signal(Generic[Part]):
     fault: str
     """The code of its fault type."""
     note: str = ""
-    """What a bad value means, in words. ``{}`` stands for the value."""
+    """What a bad value means, in words. ``{}`` stands for the value. A table of results has only this,
+    since it lacks the notes of the readings."""
     when: When = When.BEFORE
 
     def metric(self, stage: Stage) -> str | None:
@@ -63,7 +64,7 @@ def _at(signals: Sequence[Signal[Any]], stage: Stage) -> Iterator[tuple[str, Sig
 
 def signal_metrics(signals: Sequence[Signal[Any]], stage: Stage) -> list[Metric]:
     return [
-        Metric(name, "", LOWER, sibling_group=None, optional=True, fault=signal.fault)
+        Metric(name, "", LOWER, sibling_group=None, optional=True, fault=signal.fault, note=signal.note)
         for name, signal in _at(signals, stage)
     ]
 

@@ -11,13 +11,17 @@ from pytest_gpuaccept.errors import Exit
 from pytest_gpuaccept.files.atomic import check_writable
 from pytest_gpuaccept.files.layout import AUTOTUNE
 from pytest_gpuaccept.report.autotune import write_probe
-from pytest_gpuaccept.session.autotune import autotune
+from pytest_gpuaccept.session.autotune import DEADLINE, autotune
+from pytest_gpuaccept.wording import printable
 from pytest_gpuaccept.workloads.probe.settings import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="a GPU's number or UUID, or cpu (default: the first GPU)")
     parser.add_argument("--output", type=Path, default=Path(f"{AUTOTUNE}.json"), help="default: %(default)s")
+    parser.add_argument(
+        "--deadline", type=float, default=DEADLINE, help="seconds for the whole search (default: %(default)g)"
+    )
     for setting in fields(Settings):
         kind = type(setting.default)
         how: dict[str, Any] = {"type": kind, "choices": setting.metadata["choices"]}
@@ -30,19 +34,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def _print_probe(probe: dict[str, Any]) -> None:
+    if probe["success"]:
+        fit = "fits" if probe["within_safety_margin"] else "over the ceiling"
+        outcome = f"{probe['peak_reserved_gb']:.3f} GiB reserved  {fit}"
+    else:
+        outcome = f"failed: {printable(probe['error'])}" if probe["error"] else "out of memory"
+    pairs = probe["pair_batch_size"]
+    print(f"{pairs:>6} {'pair ' if pairs == 1 else 'pairs'}  {outcome}", flush=True)
+
+
 def main(arguments: argparse.Namespace) -> Exit:
     check_writable(arguments.output)
     sys.path.append(os.getcwd())  # where a user's module:factory usually is
     given = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
-    report = autotune(arguments.device, **{name: value for name, value in given.items() if value is not None})
+    chosen = {name: value for name, value in given.items() if value is not None}
+    report = autotune(arguments.device, deadline=arguments.deadline, on_probe=_print_probe, **chosen)
     write_probe(arguments.output, report)
-    for probe in report["measurements"]:
-        peak = f"{probe['peak_reserved_gb']:.3f} GiB reserved" if probe["success"] else "out of memory"
-        print(
-            f"{probe['pair_batch_size']:>6} pairs  {peak}{'  fits' if probe['within_safety_margin'] else ''}"
-        )
+    step = "Encoder: {encoder}, {sequence_length} tokens, {pooling} pooling, {precision}, {optimizer}"
+    print(printable(step.format_map(report)))
     pairs = report["optimal_micro_batch_pairs"]
-    found = f"{pairs} pairs fit" if pairs else "One pair does not fit"
+    found = {0: "One pair does not fit", 1: "1 pair fits"}.get(pairs, f"{pairs} pairs fit")
     print(
         f"{found} in {report['safe_vram_ceiling_gb']:.3f} GiB on {report['gpu']}. Report: {arguments.output}"
     )

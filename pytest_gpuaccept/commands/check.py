@@ -38,7 +38,7 @@ class _Late(BaseException):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_gate_options(parser, without=("results", "devices", "level", "disk_dir", "duration"))
+    add_gate_options(parser, without=("results", "devices", "level", "disk_dir", "duration", "step"))
     parser.add_argument(
         "--timeout",
         type=seconds,
@@ -53,12 +53,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="for this long after boot, a fabric manager that is not up yet is no fault (default: 10m)",
     )
-    parser.epilog = "Without --gpu-report and --gpu-output it leaves no file."
+    parser.epilog = (
+        "Without --gpu-report and --gpu-output it leaves no file. It keeps a history only with --gpu-history."
+    )
 
 
 def invalidate(words: Sequence[str]) -> None:
     if (given := skim(words)[0])["report"]:
-        invalidate_report(given)
+        invalidate_report(given, monitor=True)
     else:
         invalidate_outputs(given, with_report=False)
 
@@ -101,7 +103,7 @@ def _warnings(verdict: Verdict) -> str:
     """Each distinct warning once, with the parts that have it."""
     targets: dict[str, dict[str, None]] = {}
     for warning in verdict.warnings:
-        targets.setdefault(warning.summary or warning.headline, {})[warning.target] = None
+        targets.setdefault(warning.summary or warning.headline, {})[verdict.name_of(warning.target)] = None
     return "".join(f"; warning: {some(list(parts), 2)}: {text}" for text, parts in targets.items())
 
 
@@ -110,7 +112,7 @@ def _answer(verdict: Verdict, grace: float) -> tuple[Exit, str]:
     early, warnings = _awaiting_fabric_manager(verdict, grace), _warnings(verdict)
     if faults := [finding for finding in verdict.failures if not finding.doubt and finding not in early]:
         causes = [c for c in verdict.causes if any(fault.detail in c.details for fault in faults)]
-        said = [f"[{c.action.value}] {' '.join(c.targets)} {c.category}: {c.summary}" for c in causes]
+        said = [f"[{c.action.value}] {c.parts} {c.category}: {c.summary}" for c in causes]
         return Exit.REJECTED, f"REJECT {'; '.join(said) or faults[0].headline}{warnings}"
     if early:  # the Slurm hook waits on the word "booting"
         return Exit.BAD_INPUT, f"INCOMPLETE booting: the fabric manager is not up after {uptime():.0f} s"
@@ -127,6 +129,10 @@ def main(arguments: argparse.Namespace) -> Exit:
     if arguments.timeout < 5:
         raise InputError("--timeout must be at least 5s, or a healthy node would seem silent")
     options = replace(RunOptions.parse(gate_options(arguments)), level=Level.HEALTH)
+    if arguments.gpu_history is None:
+        options = replace(options, history=0)
+    elif options.history and not arguments.gpu_report:
+        raise InputError("--gpu-history keeps runs beside the report, so give --gpu-report too")
     with tempfile.TemporaryDirectory(prefix="gpuaccept-") as folder:
         if not arguments.gpu_report:
             options = replace(options, report=Path(folder, options.report))

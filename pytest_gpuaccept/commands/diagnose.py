@@ -15,15 +15,16 @@ from pytest_gpuaccept.commands.shared import (
     skim,
 )
 from pytest_gpuaccept.errors import Exit, InputError
+from pytest_gpuaccept.readers.cluster_record import recorded_cluster
 from pytest_gpuaccept.report.outputs import write_outputs
 from pytest_gpuaccept.session.invalidation import invalidate_outputs
-from pytest_gpuaccept.session.judging import References, diagnose, read_results
+from pytest_gpuaccept.session.judging import References, diagnose, logged_cluster, read_results
 from pytest_gpuaccept.session.options import RunOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_results(parser, "*")
-    add_gate_options(parser, without=("devices", "duration"))
+    add_gate_options(parser, without=("devices", "duration", "step", "history"))
     add_judging(parser)
 
 
@@ -46,6 +47,8 @@ def main(arguments: argparse.Namespace) -> Exit:
             "give --gpu-baseline, --gpu-rules, --outliers or --previous to judge by;"
             " `gpuaccept report` shows the verdicts that were recorded"
         )
+    of_logs = logged_cluster(recorded, options)
+    cluster, notes = (of_logs, []) if of_logs else recorded_cluster(paths)
     verdicts, warnings = diagnose(recorded, options, references)
-    write_outputs(options.report, options.output, verdicts)
-    return conclude(verdicts, options.report, warnings)
+    write_outputs(options.report, options.output, verdicts, cluster)
+    return conclude(verdicts, options.report, [*warnings, *notes], cluster)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import hashlib
-import json
 import secrets
 import shlex
 import signal
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from pytest_gpuaccept.catalog.registry import benchmarks
@@ -19,31 +19,45 @@ from pytest_gpuaccept.commands.shared import (
     conclude,
     gate_options,
     percentage,
+    say,
     seconds,
     skim,
 )
 from pytest_gpuaccept.errors import Exit, InputError
+from pytest_gpuaccept.evaluate.verdict import rejection
+from pytest_gpuaccept.evaluate.waiving import waiver_notes
+from pytest_gpuaccept.files.node_sets import is_host_name
 from pytest_gpuaccept.files.text import decimal
-from pytest_gpuaccept.fleet.campaign import Campaign, Fabric
-from pytest_gpuaccept.fleet.dispatch import Dispatcher
+from pytest_gpuaccept.fleet.campaign import Campaign
+from pytest_gpuaccept.fleet.dispatch import Dispatcher, check_room_for, most_at_once
 from pytest_gpuaccept.fleet.launchers import Launcher
 from pytest_gpuaccept.fleet.launchers.kubernetes import Kubernetes, job_template
 from pytest_gpuaccept.fleet.launchers.slurm import Slurm
 from pytest_gpuaccept.fleet.launchers.ssh import Ssh
-from pytest_gpuaccept.fleet.nodes import is_host_name, named_nodes
+from pytest_gpuaccept.fleet.members import Members
+from pytest_gpuaccept.fleet.nodes import named_nodes
 from pytest_gpuaccept.fleet.payload import payload
+from pytest_gpuaccept.fleet.resuming import JUDGING, changed_options, deciding_options, digest_of, rejudge
+from pytest_gpuaccept.fleet.scanning import Fabric
 from pytest_gpuaccept.fleet.store import Store
 from pytest_gpuaccept.fleet.wire import HEARTBEAT_SECONDS, Request, pack_request
 from pytest_gpuaccept.measure.plan import settings_for
+from pytest_gpuaccept.model.fabric import CLUSTER, Cluster
+from pytest_gpuaccept.model.findings import UNFINISHED
+from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.options import OPTIONS
+from pytest_gpuaccept.readers.topology import read_topology
 from pytest_gpuaccept.report.outputs import write_outputs
 from pytest_gpuaccept.rules.baseline import PLAIN, Baseline
+from pytest_gpuaccept.rules.waivers import read_waivers
 from pytest_gpuaccept.session.invalidation import invalidate_outputs
 from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.session.replay import given_variants
+from pytest_gpuaccept.wording import counted, some
 
 _GATE_SECONDS = 1800.0
-_LOCAL = ("report", "output", "results")
+_MOST_WARNINGS = 8
+_LOCAL = ("history", "report", "output", "results")
 
 
 _words = checked(shlex.split)
@@ -85,6 +99,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="keep the last run's results, and run the nodes that have none")
     add("--rerun-rejected", action="store_true", help="the same, and run again those that were not accepted")
     add(
+        "--rejudge",
+        action="store_true",
+        help="judge the last run's results by another baseline, and run again those that it newly rejects",
+    )
+    add(
         "--timeout",
         type=seconds,
         metavar="TIME",
@@ -100,7 +119,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fanout", type=_positive, default=128, metavar="N", help="nodes at a time (default: 128)")
     add("--dry-run", action="store_true", help="print the commands or manifests, and run nothing")
     add = parser.add_argument_group("the fabric scan").add_argument
-    add("--fabric", choices=("quick", "full"), help="all-reduce between pairs: two rounds, or all")
+    add(
+        "--fabric",
+        choices=("quick", "full"),
+        help="test pairs, rails, groups and a training run; full tries every pair",
+    )
+    add(
+        "--topology",
+        type=Path,
+        metavar="FILE",
+        help="Slurm's topology.conf, whose switches or blocks give the groups",
+    )
     add(
         "--fabric-tolerance",
         type=percentage,
@@ -134,8 +163,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def invalidate(words: Sequence[str]) -> None:
     if "--dry-run" not in words:
-        given, _ = skim(words, "--hostfile")
-        invalidate_outputs({**given, "hostfile": given["--hostfile"]})
+        given, _ = skim(words, "--hostfile", "--topology")
+        invalidate_outputs({**given, "hostfile": given["--hostfile"], "topology": given["--topology"]})
 
 
 def _launcher(arguments: argparse.Namespace, run_options: RunOptions, on_cpu: bool) -> Launcher:
@@ -154,14 +183,18 @@ def _request(arguments: argparse.Namespace, run_options: RunOptions, baseline: B
     given = gate_options(arguments) | names
     words = [word for o in OPTIONS if o.name not in _LOCAL for word in o.words(given[o.name])]
     included = [benchmark for benchmark in benchmarks() if benchmark.from_level <= run_options.level]
-    burning = sum(benchmark.lasts(settings_for(benchmark, baseline)) for benchmark in included)
+    lasting = [
+        each for each in included if not (each.phase and each.case)
+    ]  # phases share their family's time
+    burning = sum(benchmark.lasts(settings_for(benchmark, baseline)) for benchmark in lasting)
     request = Request("", arguments.timeout or _GATE_SECONDS + burning, words + arguments.pytest_args, files)
     pack_request(request)  # to refuse one that is too large
     return request
 
 
 def _campaign(arguments: argparse.Namespace, run_options: RunOptions) -> Campaign:
-    baseline = next(iter(given_variants(run_options)), PLAIN.with_settings(run_options.overrides))
+    variants = given_variants(run_options)
+    baseline = next(iter(variants), PLAIN.with_settings(run_options.overrides))
     on_cpu = run_options.on_cpu or baseline.hardware.device == "cpu"
     if arguments.patience < 2 * HEARTBEAT_SECONDS:
         raise InputError(
@@ -169,31 +202,86 @@ def _campaign(arguments: argparse.Namespace, run_options: RunOptions) -> Campaig
         )
     if not arguments.command or arguments.fabric_port > 65000:
         raise InputError("--command must not be empty, and --fabric-port must be at most 65000")
-    if arguments.fabric_floor and not arguments.fabric:
-        raise InputError("--fabric-floor is for --fabric")
+    if (arguments.fabric_floor or arguments.topology) and not arguments.fabric:
+        raise InputError(f"{'--topology' if arguments.topology else '--fabric-floor'} is for --fabric")
     port = int(arguments.fabric_port)
     fabric = Fabric(
-        arguments.fabric == "full", not on_cpu, arguments.fabric_tolerance, arguments.fabric_floor, port
+        arguments.fabric == "full",
+        not on_cpu,
+        arguments.fabric_tolerance,
+        arguments.fabric_floor,
+        port,
+        read_topology(arguments.topology) if arguments.topology else {},
+        Members(variants),
     )
     launcher, fanout = _launcher(arguments, run_options, on_cpu), max(1, int(arguments.fanout))
     dispatcher = Dispatcher(launcher, arguments.command, arguments.patience, fanout)
     return Campaign(
-        Store(run_options.report),
+        Store(run_options.report, read_waivers(run_options.waivers), run_options.history),
         dispatcher,
         _request(arguments, run_options, baseline),
         fabric if arguments.fabric else None,
     )
 
 
-def _to_run(arguments: argparse.Namespace, campaign: Campaign, nodes: list[str]) -> list[str]:
+def _to_run(
+    arguments: argparse.Namespace, run_options: RunOptions, campaign: Campaign, nodes: list[str]
+) -> list[str]:
     store, request = campaign.store, campaign.request
     scan = campaign.fabric and [campaign.fabric.full, campaign.fabric.tolerance, campaign.fabric.floor]
-    options = hashlib.sha256(json.dumps([request.arguments, request.files, scan]).encode()).hexdigest()
-    if not (arguments.resume or arguments.rerun_rejected):
-        store.start_afresh(options, nodes)
+    digest = digest_of([request.arguments, request.files, scan])
+    flags = {o.flag: getattr(arguments, o.dest, None) for o in OPTIONS if o.name not in _LOCAL}
+    flags["--pytest-args"] = shlex.join(arguments.pytest_args)
+    if fabric := campaign.fabric:
+        flags |= {"--fabric": arguments.fabric, "--fabric-floor": fabric.floor}
+        flags["--fabric-tolerance"] = f"{fabric.tolerance * 100:g}%"
+        flags["--topology"] = (
+            fabric.domains
+            and (
+                f"{counted(len(fabric.domains), 'group')} (digest {digest_of([*fabric.domains.values()])[:8]})"
+            )
+        ) or None
+    given = deciding_options(flags, run_options)
+    if not (arguments.resume or arguments.rerun_rejected or arguments.rejudge):
+        store.start_afresh(digest, nodes, given)
         return nodes
-    store.resume(options, nodes)
+    store.resume(nodes)
+    allowed = JUDGING if arguments.rejudge or arguments.rerun_rejected else ()
+    if changed_options(store, digest, given, allowed) or arguments.rejudge:
+        # Until every node is judged again, the state fits neither set of options.
+        store.state.given = {**given, JUDGING[0]: "being changed"}
+        store.save()
+        warnings: list[str] = []
+        failing = rejudge(store, run_options, warnings.append)
+        say(f"warning: {warning}" for warning in dict.fromkeys(warnings))
+        say([f"gpuaccept: judged again; {some(failing, 8) if failing else 'no node'} newly rejected"])
+    store.state.options, store.state.given = digest, given
     return [node for node in nodes if store.is_pending(node, arguments.rerun_rejected)]
+
+
+def _limitations(campaign: Campaign, nodes: Sequence[str], topology: Path | None) -> Iterator[str]:
+    """What the run will do otherwise than it was asked to."""
+    if min(campaign.dispatcher.fanout, len(nodes)) > most_at_once():
+        yield f"the limit on open files allows {most_at_once()} nodes at a time; 'ulimit -n' raises it"
+    if campaign.fabric and topology:
+        placed = {node for domain in campaign.fabric.domains.values() for node in domain}
+        if lacking := [node for node in nodes if node not in placed]:
+            if len(lacking) == len(nodes):
+                raise InputError(f"{topology}: it has none of the nodes, but only such as {min(placed)}")
+            yield f"{topology} lacks {some(lacking, 8)}, which will be grouped without it"
+
+
+def _from_earlier_runs(store: Store, verdicts: Sequence[Verdict], cluster: Cluster | None) -> Iterator[str]:
+    """What this run did not find itself and has not cleared, with what would clear it."""
+    nodes: dict[str, dict[str, None]] = defaultdict(dict)
+    for verdict in verdicts:
+        for finding in verdict.failures:
+            if finding.carried and (stands := finding.evidence.get("stands")):
+                nodes[stands][verdict.node] = None
+    for stands, own in islice(nodes.items(), _MOST_WARNINGS):
+        yield f"{some(list(own), 8)}: a finding stands {stands}"
+    if not cluster and (reason := store.memory.against_cluster()):
+        yield f"The cluster is rejected until a run with --fabric accepts it: {reason}"
 
 
 def main(arguments: argparse.Namespace) -> Exit:
@@ -203,13 +291,16 @@ def main(arguments: argparse.Namespace) -> Exit:
         for node in filter(is_host_name, nodes):
             print(campaign.dispatcher.describe(replace(campaign.request, node=node)))
         return Exit.PASSED
+    if campaign.fabric:
+        check_room_for(len(nodes))
+    say(f"warning: {warning}" for warning in _limitations(campaign, nodes, arguments.topology))
     campaign.dispatcher.launcher.check()
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup it is not
             signal.signal(number, signal.default_int_handler)
     store, interrupted = campaign.store, False
     with store.held():
-        pending = _to_run(arguments, campaign, nodes)
+        pending = _to_run(arguments, run_options, campaign, nodes)
         store.expect(pending)
         print(
             f"gpuaccept: {len(pending)} of {len(store.state.nodes)} nodes through {arguments.launcher}, into {store.folder}",
@@ -217,10 +308,13 @@ def main(arguments: argparse.Namespace) -> Exit:
         )
         try:
             campaign.gate(pending)
-            warnings = campaign.scan(nodes)
+            cluster, warnings = campaign.scan(nodes), []
         except KeyboardInterrupt:
             interrupted, warnings = True, ["Interrupted. The same command with --resume goes on from here"]
+            cluster = Cluster(rejection(CLUSTER, UNFINISHED)) if campaign.fabric else None
+        store.save()
         verdicts = store.verdicts()
-        write_outputs(run_options.report, run_options.output, verdicts)
-    status = conclude(verdicts, run_options.report, warnings)
+        warnings += [*waiver_notes(store.waivers, verdicts), *_from_earlier_runs(store, verdicts, cluster)]
+        write_outputs(run_options.report, run_options.output, verdicts, cluster)
+    status = conclude(verdicts, run_options.report, warnings, cluster)
     return Exit.INTERRUPTED if interrupted else status

@@ -15,12 +15,13 @@ from pytest_gpuaccept.commands.shared import (
     say,
     skim,
 )
-from pytest_gpuaccept.errors import Exit
+from pytest_gpuaccept.errors import Exit, InputError
 from pytest_gpuaccept.evaluate.replay import as_stated
+from pytest_gpuaccept.readers.cluster_record import recorded_cluster
 from pytest_gpuaccept.report.outputs import write_output
 from pytest_gpuaccept.report.terminal import last_line
 from pytest_gpuaccept.session.invalidation import invalidate_outputs
-from pytest_gpuaccept.session.judging import References, diagnose, read_results
+from pytest_gpuaccept.session.judging import References, diagnose, logged_cluster, read_results
 from pytest_gpuaccept.session.options import RunOptions
 
 _PAGE = RunOptions.report.with_suffix(".html")
@@ -28,7 +29,7 @@ _PAGE = RunOptions.report.with_suffix(".html")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_results(parser, "*")
-    add_gate_options(parser, without=("results", "report", "devices", "duration"))
+    add_gate_options(parser, without=("results", "report", "devices", "duration", "step", "history"))
     add_judging(parser)
     parser.epilog = f"By default it reads {RunOptions.report} and writes {_PAGE}."
 
@@ -44,11 +45,20 @@ def main(arguments: argparse.Namespace) -> Exit:
     outputs = options.output or (_PAGE,)
     references = References.of(arguments, options)
     recorded = read_results(paths, references)
+    of_logs = logged_cluster(recorded, options)
     if references := references or References.implied(recorded, options):
         verdicts, warnings = diagnose(recorded, options, references)
+    elif options.waivers:
+        raise InputError("--gpu-waivers needs something to judge by, such as --gpu-baseline=auto")
     else:
         verdicts, warnings = as_stated(recorded), recorded.notes
+    cluster, notes = (of_logs, []) if of_logs else recorded_cluster(paths)
     for path in outputs:
-        write_output(path, verdicts)
-    say([*(f"warning: {warning}" for warning in warnings), last_line(verdicts, outputs[0])])
+        write_output(path, verdicts, cluster=cluster)
+    say(
+        [
+            *(f"warning: {warning}" for warning in (*warnings, *notes)),
+            last_line(verdicts, outputs[0], cluster),
+        ]
+    )
     return Exit.PASSED

@@ -35,4 +35,5 @@ def pass_on(words: Sequence[str]) -> int:
     suite = str(packaged("acceptance"))
     # Whatever pytest configuration the working directory has belongs to some other project.
     alone = ["-c", os.devnull, f"--rootdir={suite}", "-p", "no:cacheprovider"]
+    alone += ["-p", "pytest_gpuaccept.plugin.plain_paths"]
     return int(pytest.main([suite, *alone, "-o", "gpuaccept_command=gpuaccept run", *words]))

@@ -6,12 +6,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pytest_gpuaccept.evaluate.carry_over import load_behind
+from pytest_gpuaccept.evaluate.clearing import software_of
+from pytest_gpuaccept.evaluate.own_step import StepVote
+from pytest_gpuaccept.evaluate.waiving import waive
+from pytest_gpuaccept.evaluate.wrong_results import with_cause
+from pytest_gpuaccept.model import step
 from pytest_gpuaccept.model.findings import FAILED_TEST, SETUP, Finding, Kind, error, untested
 from pytest_gpuaccept.model.metrics import Better, Expected, Reading, TaskKey
 from pytest_gpuaccept.model.names import without_rank
 from pytest_gpuaccept.model.observation import Observation
+from pytest_gpuaccept.model.words import words_for
 from pytest_gpuaccept.rules.checks import Check
 from pytest_gpuaccept.rules.judge import has_values, judge, judge_recorded
+from pytest_gpuaccept.rules.rule import Reference
 from pytest_gpuaccept.wording import quantity
 
 
@@ -24,33 +31,62 @@ class Assessment:
         self.values = node.metrics
         self.unchecked = {name: why for m in self.measurements.values() for name, why in m.unchecked.items()}
 
+    def waived(self, findings: list[Finding]) -> list[Finding]:
+        """The findings, marked where a waiver covers them. ``evaluate`` marks its own all at once."""
+        return waive(findings, self._node)
+
+    def name_of(self, target: str) -> str:
+        """A part's name for a person: ``mlx5_8`` for ``ib5``."""
+        return self._node.port_names.get(target, target)
+
     def of_task(self, key: TaskKey) -> list[Finding]:
         """The task's failure, if it ran and failed."""
         if key not in self.measurements or (fault := self.measurements[key].fault) is None:
             return []
         target = fault.target or key.target
         if fault.category == SETUP:  # the same for every benchmark that meets it, so it is told once
-            finding = error(target, fault.reason, SETUP, fault.code, target)
+            finding = error(
+                target, fault.reason, SETUP, fault.code, target, f"{self.name_of(target)}: {fault.reason}"
+            )
         else:
-            headline = f"{key.benchmark} failed on {target}: {fault.reason}"
+            headline = f"{key.benchmark} failed on {self.name_of(target)}: {fault.reason}"
             finding = error(
                 f"{key.benchmark}:{target}", fault.reason, fault.category, fault.code, target, headline
             )
             finding = replace(finding, summary=f"{key.benchmark} failed: {fault.reason}")
-        return [self._with_context(replace(finding, tasks=(key,)))]
+        return self._with_cause(self._with_context(replace(finding, tasks=(key,))))
+
+    def _with_cause(self, finding: Finding) -> list[Finding]:
+        inventory = self._node.inventory
+        ruled = with_cause(finding, self.measurements, len(inventory.devices) if inventory else 0)
+        return [replace(f, software=software_of(inventory)) if f.code == "suspect_card" else f for f in ruled]
 
     def of_tasks(self, keys: Iterable[TaskKey] | None = None) -> list[Finding]:
         return [f for key in (self.measurements if keys is None else keys) for f in self.of_task(key)]
 
     def of_check(self, check: Check) -> list[Finding]:
+        findings = self._judged(check)
+        if any(finding.metric and finding.metric.startswith(f"{step.NAME}/") for finding in findings):
+            vote = StepVote(self.values, self.measurements)
+            return [settled for finding in findings for settled in vote.settled(finding)]
+        return findings
+
+    def _has_run(self, metric: Expected) -> bool:
+        return all(key in self.measurements for key in metric.tasks)
+
+    def _judged(self, check: Check) -> list[Finding]:
         if self._node.measurements is None:
             return judge_recorded(check, self.values)
         findings = judge(check, self.values)
         if not check.needs <= self.measurements.keys():
-            alone = check.needs == check.tasks  # otherwise its siblings are not all there to compare with
-            findings = [f for f in findings if alone and f.metric and self.values.get(f.metric) is not None]
+            # A value counts only where its siblings are all there to compare with.
+            ready = {o.metric.name for o in check.operands if all(map(self._has_run, o.siblings))}
+            findings = [f for f in findings if check.needs == check.tasks or f.metric in ready]
+            findings = [f for f in findings if f.metric and self.values.get(f.metric) is not None]
             findings.append(untested(check.rule.name, check.target, check.rule.name))
         findings = [final for finding in findings for final in self._explained(finding)]
+        if check.rule.reference is Reference.VOTE:
+            findings = [final for f in findings for final in (self._with_cause(f) if f.metric else [f])]
         findings = [self._on_a_busy_host(finding, check) for finding in findings]
         for operand in check.operands:  # an optional value is not missed, but its benchmark's failure is
             if operand.metric.optional and self.values.get(operand.metric.name) is None:
@@ -108,7 +144,7 @@ class Assessment:
         steps = (value * (at_best / value) ** (n / 8) for n in range(1, 9))  # a rule may have two sides
         if all(any(f.metric == name for f in judge(check, {**self.values, name: step})) for step in steps):
             return finding
-        summary = f"the host is busy: {without_rank(name)} was slow while {seen}"
+        summary = f"the host is busy: {words_for(self._metrics[name])} ran slowly while {seen}"
         return replace(finding, category=SETUP, code="busy_host", summary=summary, suspects=())
 
     def _with_context(self, finding: Finding) -> Finding:
@@ -135,8 +171,9 @@ class Assessment:
             span = f"{quantity(min(others))} to {quantity(max(others), metric.unit)}"
             evidence["others"] = f"{span} on the other {len(others)}"
         if reading.note:
-            finding = replace(finding, headline=f"{finding.target}: {reading.note}", summary=reading.note)
-        return replace(finding, evidence=evidence, code=reading.code or finding.code)
+            finding = replace(finding, summary=reading.note)
+        headline = f"{self.name_of(finding.target)}: {finding.summary}"
+        return replace(finding, headline=headline, evidence=evidence, code=reading.code or finding.code)
 
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:

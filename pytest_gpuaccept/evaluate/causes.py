@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from pytest_gpuaccept.catalog.registry import fault_types
+from pytest_gpuaccept.catalog.registry import fault_type, fault_types
 from pytest_gpuaccept.hardware.devices import Device, is_gpu_label
-from pytest_gpuaccept.model.faults import UNKNOWN, Action, FaultType
+from pytest_gpuaccept.model.faults import UNKNOWN, Action, FaultType, Rank
 from pytest_gpuaccept.model.findings import Finding, Kind
 from pytest_gpuaccept.model.metrics import NODE
 from pytest_gpuaccept.model.observation import Observation
@@ -19,7 +19,7 @@ from pytest_gpuaccept.model.verdict import Cause, Verdict
 
 
 def _type(finding: Finding, target: str) -> FaultType:
-    fault = fault_types().get(finding.code or "", UNKNOWN)
+    fault = fault_type(finding.code)
     return fault_types()[fault.off_gpu] if fault.off_gpu and not is_gpu_label(target) else fault
 
 
@@ -56,7 +56,8 @@ def _cause(target: str, findings: list[Finding], node: Observation) -> Cause:
     """The best-ranked finding gives the action. The summary also names a symptom, if there is another."""
     place = {code: number for number, code in enumerate([*fault_types(), UNKNOWN.code])}
     typed = [(_type(finding, target), finding) for finding in findings]
-    typed.sort(key=lambda pair: (pair[0].rank, place[pair[0].code]))
+    # What the driver sees today does not explain the wrong results of an earlier day.
+    typed.sort(key=lambda pair: (Rank.DAMAGE if pair[1].lasting else pair[0].rank, place[pair[0].code]))
     fault, root = typed[0]
     symptom = next((finding for kind, finding in typed if kind.guess and finding.metric), None)
     said = [finding.summary or finding.headline for finding in (symptom, root) if finding]
@@ -110,7 +111,12 @@ def _causes(failures: Sequence[Finding], node: Observation) -> list[Cause]:
             targets = tuple(dict.fromkeys((*same.targets, target)))
             cause = replace(same, targets=targets, identity="", details=same.details + cause.details)
         merged[cause.summary] = cause
-    return list(merged.values())
+    return [_with_names(cause, node.port_names) for cause in merged.values()]
+
+
+def _with_names(cause: Cause, port_names: Mapping[str, str]) -> Cause:
+    names = tuple(port_names.get(target, target) for target in cause.targets)
+    return cause if names == cause.targets else replace(cause, names=names)
 
 
 @lru_cache(256)
@@ -133,4 +139,8 @@ def causes(
         explained.update(() if anew else (finding.detail for finding in earlier.findings))
         failures = [finding for finding in failures if finding.detail not in explained]
     new = _causes(failures, node) if node.inventory else _causes_of_row(tuple(failures))
-    return sorted([*kept, *new], key=lambda cause: -list(Action).index(cause.action))
+    return most_drastic_first([*kept, *new])
+
+
+def most_drastic_first(found: Iterable[Cause]) -> list[Cause]:
+    return sorted(found, key=lambda cause: -list(Action).index(cause.action))

@@ -5,16 +5,29 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+from pytest_gpuaccept.evaluate.shared_change import SharedChange
 from pytest_gpuaccept.model.findings import Finding
 from pytest_gpuaccept.model.metrics import Expected, Ranges
-from pytest_gpuaccept.model.verdict import Excerpt
+from pytest_gpuaccept.model.verdict import Excerpt, ReplayedBy
 from pytest_gpuaccept.rules.checks import Check
 from pytest_gpuaccept.rules.judge import fixed_limits
+from pytest_gpuaccept.rules.rule import Reference
+
+
+def expected_values(checks: Sequence[Check]) -> dict[str, float]:
+    """Each metric's expected value or baseline figure. Of two, that of a rule which rejects is taken."""
+    stated = (check for check in checks if check.rule.reference in (Reference.EXPECTED, Reference.BASELINE))
+    return {
+        operand.metric.name: operand.reference
+        for check in sorted(stated, key=lambda check: check.rule.rejects)
+        for operand in check.operands
+        if operand.reference is not None and operand.place  # a fleet's median has no place in a file
+    }
 
 
 @dataclass(frozen=True)
 class Checklist:
-    """A live run fills in the first three fields. A replay uses the rest to settle most checks in bulk."""
+    """A live run gives its checks, metrics, limits and expected values. A replay uses the rest to settle most checks in bulk."""
 
     checks: Sequence[Check]
     """Those that are to be judged, one by one."""
@@ -26,14 +39,18 @@ class Checklist:
     """What needs no judging: a metric that no node has, or a check that was not selected."""
     compared: bool = False
     """Whether the node was compared with its own earlier results, which counts as a check."""
+    shared: Sequence[SharedChange] = ()
+    """What has changed since those results, on other nodes too or in its software."""
     lacks: Sequence[Finding] = ()
     """Metrics that other nodes of its model have. They count only if nothing else explains their absence."""
     covers: Container[str] | None = None
     """The metrics and rules that it judges in place of an earlier verdict. None for all."""
     excerpt: Excerpt | None = None
     """Set where the results hold only part of what the gate checks."""
+    expected: Mapping[str, float] = field(default_factory=dict)
+    replayed_by: ReplayedBy | None = None
 
     @classmethod
     def of(cls, checks: Sequence[Check], metrics: Mapping[str, Expected]) -> Checklist:
         applying = [check for check in checks if not check.skip]
-        return cls(applying, metrics, fixed_limits(applying))
+        return cls(applying, metrics, fixed_limits(applying), expected=expected_values(applying))

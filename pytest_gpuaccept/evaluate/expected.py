@@ -80,7 +80,15 @@ def _of_foreign(name: str, kind: Foreign, count: int) -> Expected:
     (stem, rank), parts = split_rank(name), named_parts(name)
     ranked = {kind.ranks: rank} if kind.ranks and rank is not None else {}
     siblings = stem if ranked and kind.better else None
-    metric = Expected(name, unit=kind.unit, better=kind.better, sibling_group=siblings, code=kind.code)
+    metric = Expected(
+        name,
+        unit=kind.unit,
+        better=kind.better,
+        sibling_group=siblings,
+        code=kind.code,
+        words=kind.words,
+        note=kind.note,
+    )
     if "peer" in parts:  # either end may be at fault
         return replace(metric, suspects=tuple(gpu_label(number, count) for number in parts.values()))
     for part, number in (parts or ranked).items():

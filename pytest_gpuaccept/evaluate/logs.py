@@ -43,7 +43,7 @@ def _comparison(log: LoggedNode, operand: Operand, gpus: str) -> str:
 
 def log_excerpt(log: LoggedNode, checks: Iterable[Check]) -> Excerpt:
     if not log.setup:
-        return Excerpt((_REST,), subset=True)
+        return Excerpt((_REST,), subset=True, compared=log.between)
     judged, gpus = _largest_judged(checks), counted(len(log.setup.under_test), "GPU")
     unjudged = []
     for operation in sorted(log.operations - judged.keys()):
@@ -62,4 +62,6 @@ def log_excerpt(log: LoggedNode, checks: Iterable[Check]) -> Excerpt:
     if not log.operations and not log.findings:
         unjudged.append("the log has no row of a test on two or more GPUs")
     compared = [_comparison(log, judged[operation], gpus) for operation in OURS if operation in judged]
-    return Excerpt((_REST,), subset=True, compared=compared, unjudged=unjudged, places=log.places)
+    return Excerpt(
+        (_REST,), subset=True, compared=compared + log.between, unjudged=unjudged, places=log.places
+    )

@@ -15,7 +15,7 @@ import numpy as np
 
 from pytest_gpuaccept.catalog.benchmark import Level
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.evaluate.checklist import Checklist
+from pytest_gpuaccept.evaluate.checklist import Checklist, expected_values
 from pytest_gpuaccept.evaluate.expected import (
     demanded,
     expected_metrics,
@@ -24,8 +24,11 @@ from pytest_gpuaccept.evaluate.expected import (
     refuse_slips,
 )
 from pytest_gpuaccept.evaluate.families import family, set_aside
+from pytest_gpuaccept.evaluate.fleet_vote import fleet_vote
 from pytest_gpuaccept.evaluate.inventory import fitting_variant, wrong_count, wrong_model
 from pytest_gpuaccept.evaluate.logs import log_excerpt
+from pytest_gpuaccept.evaluate.sameness import sameness
+from pytest_gpuaccept.evaluate.shared_change import SharedChange
 from pytest_gpuaccept.evaluate.verdict import evaluate
 from pytest_gpuaccept.files.patterns import Regex
 from pytest_gpuaccept.hardware.design import Design
@@ -34,12 +37,13 @@ from pytest_gpuaccept.model.metrics import Expected
 from pytest_gpuaccept.model.names import contract
 from pytest_gpuaccept.model.observation import Observation
 from pytest_gpuaccept.model.table import Flags
-from pytest_gpuaccept.model.verdict import Excerpt, Verdict
+from pytest_gpuaccept.model.verdict import Excerpt, ReplayedBy, Verdict
+from pytest_gpuaccept.model.waivers import Waiver
 from pytest_gpuaccept.readers.recorded import NodeResults, Recorded
 from pytest_gpuaccept.readers.run_record import RunSetup, read_record
 from pytest_gpuaccept.rules.baseline import Baseline
 from pytest_gpuaccept.rules.checks import Binder, Check
-from pytest_gpuaccept.rules.design import restated
+from pytest_gpuaccept.rules.design import restated, short_of
 from pytest_gpuaccept.rules.judge import fixed_limits, miss
 from pytest_gpuaccept.rules.prefilter import Prefilter
 from pytest_gpuaccept.rules.software import far_from
@@ -47,6 +51,7 @@ from pytest_gpuaccept.rules.software import far_from
 PREVIOUS = "previous"
 """The name of the comparison with a node's earlier results, as a rule."""
 
+_DESIGN = "hardware"
 _NO_RULE = Regex("(?!)", "")
 """As ``replay_needs``, it lets every rule pass over what the results do not have."""
 
@@ -68,6 +73,8 @@ class Group:
     baseline: Baseline | None = None
     """The variant that fits, of the baseline that the user gave."""
     wrong_model: Finding | None = None
+    unproven: list[Finding] = field(default_factory=list)
+    """The terms of the design that the given baseline states, and that these nodes were not checked for."""
     lacking: set[tuple[str, str]] = field(default_factory=set)
     """Each family of metrics that no node of the input has, with a rule that asks for it."""
 
@@ -76,24 +83,41 @@ def only(baseline: Baseline) -> Variants:
     return lambda setup: [baseline]
 
 
-def observation(node: NodeResults, findings: Sequence[Finding] = (), in_full: bool = True) -> Observation:
+def observation(
+    node: NodeResults, findings: Sequence[Finding] = (), in_full: bool = True, waivers: Sequence[Waiver] = ()
+) -> Observation:
     """A recorded node as ``evaluate`` takes it. With ``in_full``, the rest of its run record is read too."""
     if not (in_full and node.setup and node.stated and node.stated.record):
-        return Observation(node.node, node.metrics, findings)
+        return Observation(node.node, node.metrics, findings, waivers=waivers)
     record, _ = read_record(node.stated.record)
     return Observation(
-        node.node, node.metrics, findings, inventory=record.inventory, measurements=record.measurements
+        node.node,
+        node.metrics,
+        findings,
+        inventory=record.inventory,
+        measurements=record.measurements,
+        waivers=waivers,
     )
 
 
+def _across_nodes(recorded: Recorded) -> dict[str, list[Finding]]:
+    """What shows only beside the other nodes, by node."""
+    unlike, voted = sameness(recorded), fleet_vote(recorded)
+    return unlike | {node: [*unlike.get(node, ()), *findings] for node, findings in voted.items()}
+
+
 def as_stated(recorded: Recorded) -> list[Verdict]:
-    """The verdicts that came with the results."""
+    """The verdicts that came with the results, with the findings on each node that is unlike the rest."""
     for node in recorded.nodes:
         if node.stated is None:
             raise InputError(
                 f"{node.place}: these results have no verdict; give --gpu-baseline or --outliers"
             )
-    return [evaluate(observation(node, in_full=False), None, node.stated) for node in recorded.nodes]
+    unlike = _across_nodes(recorded)
+    return [
+        evaluate(observation(node, unlike.get(node.node, ()), in_full=False), None, node.stated)
+        for node in recorded.nodes
+    ]
 
 
 def _sets(passed: Mapping[tuple[str, str], Flags], count: int) -> list[frozenset[tuple[str, str]]]:
@@ -114,9 +138,11 @@ class Replay:
         count: int | None = None,
         level: Level = Level.STANDARD,
         afresh: bool = False,
+        waivers: Sequence[Waiver] = (),
     ) -> None:
         """With ``afresh``, no broken limit that was recorded stands."""
         self._recorded, self._count, self._level, self._afresh = recorded, count, level, afresh
+        self.waivers = waivers
         rows = defaultdict(list)
         for row, node in enumerate(recorded.nodes):
             rows[node.setup].append(row)
@@ -150,6 +176,9 @@ class Replay:
     ) -> None:
         setup, design = group.setup, Design()
         if setup:
+            for term in short_of(setup.inventory.design, baseline.hardware) if given else ():
+                headline = f"the baseline asks more of hardware.{term} than this run checked; run it again"
+                group.unproven.append(replace(untested(f"hardware.{term}", rule=_DESIGN), headline=headline))
             design = restated(setup.inventory.design, baseline.hardware)
             setup = replace(setup, inventory=replace(setup.inventory, design=design))
         declared = demanded(setup, baseline, self._level)
@@ -167,6 +196,7 @@ class Replay:
         group.metrics |= expected
         if given:
             group.baseline = baseline
+            group.covers.add(_DESIGN)
             for check in (check for check in checks if not check.skip):
                 group.covers |= {check.rule.name, *(contract(o.metric.name).name for o in check.operands)}
         if any(check.absent for check in checks):
@@ -187,7 +217,7 @@ class Replay:
 
     def without_rule(self, group: Group, node: NodeResults) -> list[Finding]:
         """The findings that no rule makes: on its GPUs, and what its logs report."""
-        return [*self._of_inventory(group, node), *(node.log.findings if node.log else ())]
+        return [*self._of_inventory(group, node), *(node.log.findings if node.log else group.unproven)]
 
     def _of_inventory(self, group: Group, node: NodeResults) -> list[Finding]:
         """What the given baseline has against a run record's model or number of GPUs."""
@@ -239,9 +269,20 @@ class Replay:
             None if self._afresh else group.covers,
         )
         excerpt = Excerpt(sorted({name for name, _ in group.lacking})) if group.lacking else None
+        expected, given = expected_values(applying), group.baseline
+        replayed_by = ReplayedBy(given.file, given.name, given.digest) if given else ReplayedBy()
         for checks, findings, good in zip(left, settled, _sets(passed, len(nodes)), strict=True):
             yield Checklist(
-                checks, group.metrics, limits, good, findings, lacks=lacks, covers=covers, excerpt=excerpt
+                checks,
+                group.metrics,
+                limits,
+                good,
+                findings,
+                lacks=lacks,
+                covers=covers,
+                excerpt=excerpt,
+                expected=expected,
+                replayed_by=replayed_by,
             )
 
     def verdicts(
@@ -249,23 +290,29 @@ class Replay:
         added: Callable[[str], Sequence[Finding]] = lambda node: (),
         compared: Mapping[str, Sequence[Check]] | None = None,
         chosen: Chosen | None = None,
+        shared: Callable[[str], Sequence[SharedChange]] = lambda node: (),
     ) -> list[Verdict]:
-        """``added`` gives a node further findings. ``compared`` has checks against nodes' own earlier results."""
-        verdicts = {}
+        """``added`` gives a node further findings.
+
+        ``compared`` has checks against nodes' own earlier results, and ``shared`` gives what may explain them.
+        """
+        verdicts, unlike = {}, _across_nodes(self._recorded)
         for group in self.groups:
             for row, checklist in zip(group.rows, self._checklists(group, chosen), strict=True):
                 node = self._recorded.nodes[row]
                 if compared and node.node in compared:
-                    checklist = replace(
-                        checklist, checks=[*checklist.checks, *compared[node.node]], compared=True
-                    )
+                    checks = [*checklist.checks, *compared[node.node]]
+                    checklist = replace(checklist, checks=checks, compared=True, shared=shared(node.node))
                 if node.log:
                     asked = [check for check in group.checks if not chosen or chosen(check, node.node)]
                     checklist = replace(checklist, excerpt=log_excerpt(node.log, asked))
-                findings = [*self.without_rule(group, node), *added(node.node)]
-                troubled = bool(checklist.checks or (node.stated and node.stated.findings))
+                findings = [*self.without_rule(group, node), *added(node.node), *unlike.get(node.node, ())]
+                stated = node.stated
+                accused = any(finding.part_id for finding in unlike.get(node.node, ()))
+                troubled = accused or checklist.checks or (stated and (stated.findings or stated.waived))
+                in_full = bool(troubled or (self.waivers and (findings or (stated and stated.warnings))))
                 verdicts[row] = evaluate(
-                    observation(node, findings, in_full=troubled), checklist, node.stated
+                    observation(node, findings, in_full, self.waivers), checklist, stated
                 )
         return [verdicts[row] for row in range(len(verdicts))]
 

@@ -6,12 +6,16 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from pytest_gpuaccept.evaluate.assessment import Assessment
-from pytest_gpuaccept.evaluate.carry_over import standing, still_from_load
-from pytest_gpuaccept.evaluate.causes import causes
+from pytest_gpuaccept.evaluate.carry_over import joined, remembered, standing, still_from_load, with_lasting
+from pytest_gpuaccept.evaluate.causes import causes, most_drastic_first
 from pytest_gpuaccept.evaluate.checklist import Checklist
+from pytest_gpuaccept.evaluate.escalation import escalated
+from pytest_gpuaccept.evaluate.gone_parts import gone_parts
+from pytest_gpuaccept.evaluate.shared_change import attributed
+from pytest_gpuaccept.evaluate.waiving import waive
 from pytest_gpuaccept.model.findings import FAILED_TEST, Finding, Severity, distinct, error, untested
 from pytest_gpuaccept.model.observation import Observation
-from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.model.verdict import Cause, Verdict
 
 Passes = Set[tuple[str, str]]
 """Each (target, category) in which a check passed."""
@@ -46,12 +50,36 @@ def _with_passes_of_run(node: Observation, passed: Passes) -> Passes:
     return {*passed, *node.passed, *((key.target, FAILED_TEST) for key in node.measurements or ())}
 
 
+def _with_kept(found: list[Finding], kept: Sequence[Finding]) -> list[Finding]:
+    """What is found again is listed once, and lasts as long as it did before."""
+    by_part = {(finding.detail, finding.part_id): finding for finding in kept}
+    again = {(finding.detail, finding.part_id) for finding in found}
+    details = {finding.detail for finding in found}
+
+    def is_found_again(finding: Finding) -> bool:
+        """Another card may have the same fault in its old slot."""
+        return (finding.detail, finding.part_id) in again if finding.part_id else finding.detail in details
+
+    found = [joined(f, old) if (old := by_part.get((f.detail, f.part_id))) else f for f in found]
+    return found + [finding for finding in kept if not is_found_again(finding)]
+
+
+def _causes(findings: list[Finding], node: Observation, earlier: Verdict | None, anew: bool) -> list[Cause]:
+    found = causes(findings, node, earlier, anew)
+    if not node.past.advised:
+        return found
+    fresh = {finding.detail for finding in findings if not finding.carried}
+    return most_drastic_first(escalated(cause, found, node, fresh) for cause in found)
+
+
 def evaluate(node: Observation, checks: Checklist | None, earlier: Verdict | None = None) -> Verdict:
     """Judge one node. Live runs, replays, ``check`` and ``fleet`` all get their verdicts here.
 
     ``earlier`` is the verdict of the node's last run or, in a replay, the one that came with the results.
     Without ``checks`` nothing is judged anew: all of ``earlier`` stands, and the node's findings are added.
     """
+    if gone := gone_parts(node):
+        node = replace(node, findings=[*node.findings, *gone])
     assessment = Assessment(node, checks.metrics if checks else {})
     before = earlier or Verdict(node.node, {}, [])
     kept = standing(earlier, node, checks)
@@ -63,10 +91,16 @@ def evaluate(node: Observation, checks: Checklist | None, earlier: Verdict | Non
         if newly_passed:
             passed = passed | newly_passed
     if node.coverage:
-        found = still_from_load(found, earlier)
+        found = with_lasting(
+            still_from_load(found, earlier), len(node.inventory.devices if node.inventory else ())
+        )
     if kept:
-        again = {finding.detail for finding in found}
-        found += [finding for finding in kept if finding.detail not in again]
+        found = _with_kept(found, kept)
+    if node.past.wrong_results:
+        found = _with_kept(found, remembered(found, node))
+    found = waive(found, node)
+    if waived := [finding for finding in found if finding.waiver]:
+        found = [finding for finding in found if not finding.waiver]
     if not _rejects(found):
         found += _lack_of_evidence(checks, passed, earlier)
     if excerpt := checks.excerpt if checks else None:
@@ -74,7 +108,7 @@ def evaluate(node: Observation, checks: Checklist | None, earlier: Verdict | Non
         if excerpt.subset and not excerpt.compared:  # only loose floors applied, so no report may show "ok"
             passed = frozenset()
 
-    found = distinct(found)
+    found = distinct(attributed(found, checks.shared) if checks and checks.shared else found)
     findings = [finding for finding in found if finding.severity is Severity.REJECT]
     limits = checks.limits if checks else before.limits
     return Verdict(
@@ -83,11 +117,16 @@ def evaluate(node: Observation, checks: Checklist | None, earlier: Verdict | Non
         findings=findings,
         warnings=[finding for finding in found if finding.severity is Severity.WARN],
         judged=_with_passes_of_run(node, passed),
-        causes=causes(findings, node, earlier, anew=checks is not None),
+        causes=_causes(findings, node, earlier, anew=checks is not None),
         unchecked=assessment.unchecked if node.coverage else before.unchecked,
         limits={**limits, **node.limits} if node.limits else limits,
+        expected=checks.expected if checks else before.expected,
+        replayed_by=checks.replayed_by if checks else before.replayed_by,
         record=node.record or before.record,
         excerpt=excerpt,
+        waived=distinct(waived) if waived else (),
+        level=node.level or before.level,
+        port_names=node.port_names or before.port_names,
     )
 
 

@@ -1,5 +1,6 @@
 """Writing a file so that a reader sees the old one or the new one, never a part."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -35,6 +36,38 @@ def replacing(path: Path) -> Iterator[TextIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as stream:
         stream.write(text)
+
+
+def append_line(path: Path, line: str) -> None:
+    """Add a line to a file, and sync it. If that fails, as on a full disk, no part of the line stays."""
+    try:
+        with path.open("r+b", buffering=0) as file:
+            end, rest = file.seek(0, os.SEEK_END), f"{line}\n".encode()
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+                os.fsync(file.fileno())
+            finally:
+                if rest:
+                    file.truncate(end)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def write_durably(path: Path, content: bytes, top: Path) -> None:
+    """Write a file that outlasts a power cut. Each folder from its own up to ``top`` is synced too."""
+    with replacing(path) as stream:
+        stream.buffer.write(content)
+    try:
+        for folder in path.parents[: len(path.relative_to(top).parts)]:
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems sync no folder
+            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def discard(path: Path) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -195,6 +196,11 @@ def load(path: Path, name: str | None = None, text: str | None = None) -> Value:
         # JSON is checked by its own rules, and then read as YAML, which knows lines but refuses tabs.
         check_json(name, text)
         text = text.replace("\t", " ")
+    return _parsed(name, text)
+
+
+@lru_cache(64)  # choosing a baseline reads the files that it extends several times
+def _parsed(name: str, text: str) -> Value:
     try:
         return _Composer(name, yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))).document()
     except yaml.MarkedYAMLError as error:

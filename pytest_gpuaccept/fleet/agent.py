@@ -6,23 +6,37 @@ import base64
 import contextlib
 import os
 import re
+import resource
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.files.layout import is_returned
-from pytest_gpuaccept.fleet.wire import HEARTBEAT_SECONDS, PairRequest, Request, Response, heartbeat, pieces
+from pytest_gpuaccept.files.layout import REPORT, is_returned, journal_path, record_path
+from pytest_gpuaccept.fleet.ranks import launch
+from pytest_gpuaccept.fleet.wire import (
+    HEARTBEAT_SECONDS,
+    Checkpoint,
+    LoadNews,
+    Request,
+    Response,
+    TrialRequest,
+    TrialResult,
+    heartbeat,
+    pieces,
+)
+from pytest_gpuaccept.readers.run_record import read_record
+from pytest_gpuaccept.session.journal import read_journal
 from pytest_gpuaccept.session.lock import node_lock
 
-_PAIR_RESULT = "pair.json"
 _GRACE_SECONDS = 20.0
+_LOOK_SECONDS = 0.2
+"""How often the gate's journal and record are read. A load may trip a supply long before the next heartbeat."""
 _LOG_BYTES = 2**18
 _GKE_LIBRARIES = Path("/usr/local/nvidia/lib64")
 """Where GKE mounts the driver's libraries. It does not tell the loader, and a site's image may not either."""
@@ -45,12 +59,47 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     process.kill()
 
 
-def _supervise(request: Request, words: list[str], folder: Path) -> Response:
+class _News:
+    """What the fleet must know of a gate even if this node is never heard from again."""
+
+    def __init__(self, folder: Path) -> None:
+        self._journal, self._record = folder / journal_path(REPORT), folder / record_path(REPORT)
+        # What an earlier run left is no news.
+        self._entry, self._content = read_journal(self._journal), self._read_record()
+        self._sending = False
+        """Once one record has gone, every later one follows, since it may excuse the card."""
+
+    def _read_record(self) -> bytes:
+        return self._record.read_bytes() if self._record.exists() else b""
+
+    def _is_checkpoint(self) -> bool:
+        """Whether the gate still runs, and has saved a finding of its own work."""
+        with contextlib.suppress(InputError):
+            record, verdict = read_record(self._record, self._content)
+            return not record.finished and any(f.tasks and not f.carried for f in verdict.findings)
+        return False
+
+    def send(self) -> None:
+        if (content := self._read_record()) != self._content:
+            self._content = content
+            self._sending = self._sending or self._is_checkpoint()
+            if self._sending:
+                _send("\n".join(pieces(Checkpoint(content.decode()))))
+        if (entry := read_journal(self._journal)) != self._entry:
+            self._entry = entry
+            _send("\n".join(pieces(LoadNews(entry))))
+
+
+def _supervise(
+    request: Request, words: list[str], folder: Path, when_late: Callable[[int], None] = lambda pid: None
+) -> Response:
+    """Run Python with ``words``. ``when_late`` is given its process id before it is stopped at the limit."""
     log, end = folder / "log", time.monotonic() + request.seconds
     environment = {**os.environ, "GPUACCEPT_NODE": request.node, "PYTHONUNBUFFERED": "1"}
     if _GKE_LIBRARIES.is_dir():
         folders = [os.environ.get("LD_LIBRARY_PATH"), str(_GKE_LIBRARIES)]
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    news = _News(folder)
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, *words],
@@ -60,14 +109,19 @@ def _supervise(request: Request, words: list[str], folder: Path) -> Response:
             stdout=output,
             stderr=output,
         )
+    next_beat = 0.0
     try:
         while process.poll() is None and time.monotonic() < end:
-            # If nobody listens any more, this raises, and the node is not left under load.
-            _send(heartbeat(_percent(log)))
+            if time.monotonic() >= next_beat:
+                # If nobody listens any more, this raises, and the node is not left under load.
+                _send(heartbeat(_percent(log)))
+                next_beat = time.monotonic() + HEARTBEAT_SECONDS
+            news.send()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(min(HEARTBEAT_SECONDS, end - time.monotonic()))
+                process.wait(min(_LOOK_SECONDS, end - time.monotonic()))
     finally:
-        late = process.poll() is None
+        if late := process.poll() is None:
+            when_late(process.pid)
         _stop(process)
     return Response(process.poll(), late, log.read_bytes()[-_LOG_BYTES:].decode(errors="replace"))
 
@@ -75,28 +129,32 @@ def _supervise(request: Request, words: list[str], folder: Path) -> Response:
 def _gate(request: Request, folder: Path) -> Response:
     for name, text in request.files.items():
         (folder / Path(name).name).write_text(text, encoding="utf-8")
-    response = _supervise(request, ["-m", "pytest_gpuaccept", "run", *request.arguments], folder)
-    files = [path for path in folder.iterdir() if is_returned(path.name)]
-    return replace(
-        response, files={path.name: base64.b64encode(path.read_bytes()).decode() for path in files}
+    response = _supervise(
+        request, ["-m", "pytest_gpuaccept", "run", *request.arguments, "--gpu-history=0"], folder
     )
+    files = {path.name: path.read_bytes() for path in folder.iterdir() if is_returned(path.name)}
+    # A gate that never began has left the earlier record as it was sent.
+    new = {name: data for name, data in files.items() if data != request.files.get(name, "").encode()}
+    return replace(response, files={name: base64.b64encode(data).decode() for name, data in new.items()})
 
 
-def _pair(request: Request, pair: PairRequest, folder: Path) -> Response:
-    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node_rank={pair.rank}"]
-    torchrun += [f"--master_addr={pair.address}", f"--master_port={pair.port}"]
-    torchrun += [f"--nproc_per_node={'gpu' if pair.on_gpus else 1}"]
-    work = ["-m", "pytest_gpuaccept.fleet.allreduce", "gpu" if pair.on_gpus else "cpu", _PAIR_RESULT]
-    if pair.over_rdma:  # or NCCL falls back to sockets, and all pairs are slow alike
-        os.environ.setdefault("NCCL_NET", "IB")
+def _trial(request: Request, trial: TrialRequest, folder: Path) -> Response:
+    stopped: list[int] = []
+    # The first node's torchrun holds a connection from every rank.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    if not trial.on_gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or torchrun could start CUDA, which a fork cannot use
+    words = launch.prepare(trial, request.seconds, folder)
     with node_lock():
-        response = _supervise(request, [*torchrun, *work], folder)
-    with contextlib.suppress(
-        OSError, UnicodeError, msgspec.DecodeError
-    ):  # no result, so the status and log speak
-        result = msgspec.json.decode((folder / _PAIR_RESULT).read_bytes(), type=Response)
-        response = replace(result, status=response.status, late=response.late, log=response.log)
-    return response
+        response = _supervise(request, words, folder, lambda pid: stopped.extend(launch.stopped_under(pid)))
+    result = launch.read_result(folder)
+    killed = (response.status or 0) < 0 or (result and not result.ended)
+    result = result or TrialResult()
+    if stopped:
+        result.hung = "one of its processes was stopped by a signal"
+    elif killed and not response.late and not result.ended:
+        result.crashed = "torchrun, or the process that it started, was killed"
+    return replace(response, trial=result)
 
 
 def _await_the_node() -> None:
@@ -117,6 +175,7 @@ def serve(request: Request) -> None:
         signal.signal(number, signal.default_int_handler)
     _await_the_node()
     with tempfile.TemporaryDirectory(prefix="gpuaccept-", ignore_cleanup_errors=True) as name:
-        response = _pair(request, request.pair, Path(name)) if request.pair else _gate(request, Path(name))
+        folder = Path(name)
+        response = _trial(request, request.trial, folder) if request.trial else _gate(request, folder)
     for line in pieces(response):
         _send(line)

@@ -1,4 +1,4 @@
-"""The baseline, rule and plugin files that travel with a request, so that the nodes need no copy."""
+"""The baseline, rule, waiver, plugin and step files that travel with a request, so that the nodes need no copy."""
 
 from __future__ import annotations
 
@@ -75,5 +75,12 @@ def payload(run_options: RunOptions) -> tuple[dict[str, str], dict[str, Any]]:
     if run_options.rules:
         options["rules"] = _free_name(run_options.rules, files)
         files[options["rules"]] = read_text(run_options.rules, MAX_CHARACTERS)
+    if run_options.waivers:
+        options["waivers"] = _free_name(run_options.waivers, files)
+        files[options["waivers"]] = read_text(run_options.waivers, MAX_CHARACTERS)
     options["plugin"] = [_add_plugin(name, files) for name in run_options.plugin]
+    if (step := run_options.step) and step.file:
+        step.identity()  # to refuse a file that cannot be read, in the gate's words
+        files[sent := f"step-{_free_name(step.file, {})}"] = read_text(step.file, MAX_CHARACTERS)
+        options["step"] = f"{sent}:{step.function}"
     return files, options

@@ -6,34 +6,67 @@ import base64
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_gpuaccept.errors import InputError
+from pytest_gpuaccept.evaluate.fleet_vote import fleet_vote
 from pytest_gpuaccept.evaluate.replay import as_stated
-from pytest_gpuaccept.evaluate.verdict import rejection
+from pytest_gpuaccept.evaluate.verdict import evaluate, rejection
+from pytest_gpuaccept.evaluate.waiving import waive
+from pytest_gpuaccept.fabric.limits import UNSCANNED
 from pytest_gpuaccept.files.atomic import replacing, write_text
-from pytest_gpuaccept.files.layout import fleet_folder, is_returned, node_record_path
+from pytest_gpuaccept.files.layout import (
+    REPORT,
+    evidence_path,
+    fleet_folder,
+    history_folder,
+    is_returned,
+    node_record_path,
+    record_path,
+)
 from pytest_gpuaccept.fleet.dispatch import Reply
-from pytest_gpuaccept.fleet.outcome import NOT_RUN, against, with_fabric, with_findings
-from pytest_gpuaccept.fleet.pairs import UNSCANNED
-from pytest_gpuaccept.fleet.state import ACCEPTED, REJECTED, TO_SCAN, Standing, State, read_state, write_state
+from pytest_gpuaccept.fleet.memory import Memory
+from pytest_gpuaccept.fleet.outcome import NOT_RUN, against, is_for_scan, rewaived, with_fabric, with_findings
+from pytest_gpuaccept.fleet.state import (
+    ACCEPTED,
+    REJECTED,
+    TO_SCAN,
+    Change,
+    Standing,
+    State,
+    append_change,
+    read_state,
+    write_state,
+)
 from pytest_gpuaccept.hardware.devices import Inventory
-from pytest_gpuaccept.model.findings import SETUP, Finding, error
+from pytest_gpuaccept.history.archive import keep
+from pytest_gpuaccept.history.folder import RUNS_KEPT
+from pytest_gpuaccept.history.memory import past_of
+from pytest_gpuaccept.model.findings import SETUP, Finding, Severity, error
+from pytest_gpuaccept.model.observation import Observation
+from pytest_gpuaccept.model.past import Past
 from pytest_gpuaccept.model.record import Record
-from pytest_gpuaccept.model.verdict import Decision, Verdict
+from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.model.waivers import Waiver
 from pytest_gpuaccept.readers.recorded import Recorded
 from pytest_gpuaccept.readers.run_record import read_record
 from pytest_gpuaccept.report.run_record import write_record
+
+_ARCHIVED = ".archived"
 
 
 class Store:
     state: State
 
-    def __init__(self, report: Path) -> None:
+    def __init__(self, report: Path, waivers: Sequence[Waiver] = (), history: int = RUNS_KEPT) -> None:
+        self.waivers, self._history, self._limit = waivers, history_folder(report), history
         self._report, self.folder = report, fleet_folder(report)
         self._state_path = self.folder / ".fleet.json"
+        self.memory = Memory(report)
+        self._rewritten: set[str] = set()
+        """The nodes whose verdicts this run has made anew, with its own waivers."""
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -57,58 +90,126 @@ class Store:
             os.close(descriptor)
 
     def save(self) -> None:
+        """Write the whole state. A run does that before it notes any change, and never for each node."""
         write_state(self._state_path, self.state)
 
-    def start_afresh(self, options: str, nodes: list[str]) -> None:
+    def note(self, change: Change) -> None:
+        append_change(self._state_path, change)
+        self.state.apply(change)
+
+    def start_afresh(self, options: str, nodes: list[str], given: Mapping[str, str] | None = None) -> None:
         if not self._state_path.exists() and any(self.folder.iterdir()):
             raise InputError(
                 f"{self.folder}: it is not a fleet run's folder; move it, or give another --gpu-report"
             )
+        for record in sorted(self.folder.glob(f"*/{record_path(REPORT)}")):
+            self._archive(record)
+            self._remember(record)
         for earlier in self.folder.iterdir():  # first, since on a full disk the state cannot be saved
-            if earlier.is_dir():
+            if earlier.is_dir() and earlier != self.memory.folder:
                 shutil.rmtree(earlier, ignore_errors=True)
-        self.state = State(options, nodes)
+        self.state = State(options, nodes, given=dict(given or {}))
         self.save()
 
-    def resume(self, options: str, nodes: list[str]) -> None:
+    def _remember(self, path: Path) -> None:
+        try:
+            record, verdict = read_record(path)
+        except InputError:  # what was known before it still stands
+            return
+        self.memory.keep(record, verdict)
+
+    def resume(self, nodes: list[str]) -> None:
         self.state = read_state(self._state_path)
-        if self.state.options != options:
-            raise InputError(
-                f"{self.folder}: the earlier run had another baseline, level, fabric scan or gate option;"
-                " repeat its options, or run all the nodes afresh"
-            )
         self.state.nodes = list(dict.fromkeys([*self.state.nodes, *nodes]))
 
     def path(self, node: str) -> Path:
         return node_record_path(self._report, node)
 
-    def _read(self, node: str, sent: bytes | None = None) -> tuple[Record, Verdict | None]:
+    def read(self, node: str, sent: bytes | None = None) -> tuple[Record, Verdict | None]:
         """The stored record, or the one that was ``sent``. An empty one, with no verdict, if it cannot be read."""
         try:
             return read_record(self.path(node), sent)
         except InputError:
             return Record({"node": node}), None
 
+    def waives(self, node: str, finding: Finding) -> bool:
+        if not self.waivers:
+            return False
+        seen = Observation(node, inventory=self.read(node)[0].inventory, waivers=self.waivers)
+        return bool(waive([finding], seen)[0].waiver)
+
     def is_pending(self, node: str, again: bool) -> bool:
-        """Whether the node must run: it has no result or, with ``again``, it was rejected."""
+        """Whether the node must run: it has no result, a waiver has lapsed or, with ``again``, it was not accepted."""
         standing = self.state.standing.get(node)
-        return standing is None or (again and standing == REJECTED) or self._read(node)[1] is None
+        if standing is None or (again and standing != ACCEPTED):
+            return True
+        if node in self._rewritten:
+            return False
+        record, verdict = self.read(node)
+        if verdict and verdict.waived and standing != REJECTED:
+            self.rewrite(record, verdict := rewaived(verdict, record.inventory, self.waivers))
+            return bool(verdict.failures)
+        return verdict is None
+
+    def _archive(self, record: Path) -> None:
+        """Put a node's run into the history, once. What the fleet writes into its record later is no new run."""
+        if self._limit and record.exists() and not record.with_name(_ARCHIVED).exists():
+            try:
+                ran = NOT_RUN.detail not in {
+                    finding.detail for finding in read_record(record)[1].findings if not finding.carried
+                }
+            except InputError:  # nothing in it can be saved
+                return
+            if ran:
+                keep(self._history, record, record.with_name(evidence_path(REPORT).name), self._limit)
+                write_text(record.with_name(_ARCHIVED), "")
+
+    def rewrite(self, record: Record, verdict: Verdict) -> None:
+        """Give a stored run another verdict. The history has it as it was."""
+        self._archive(self.path(verdict.node))
+        write_record(self.path(verdict.node), record, verdict)
+        self._rewritten.add(verdict.node)
 
     def expect(self, nodes: Sequence[str]) -> None:
         """Record each of these nodes as rejected until it answers. An earlier record gets that finding added."""
         state, named = self.state, set(nodes)
         state.standing = {node: word for node, word in state.standing.items() if node not in named}
         state.gpus = {uuid: node for uuid, node in state.gpus.items() if node not in named}
-        state.trials = [trial for trial in state.trials if not {trial.first, trial.second} & named]
+        state.fabric_trials = [trial for trial in state.fabric_trials if named.isdisjoint(trial.nodes)]
+        state.rails = {node: rails for node, rails in state.rails.items() if node not in named}
         self.save()
         for node in nodes:
-            record, verdict = self._read(node)
+            self._archive(self.path(node))
+            record, verdict = self.read(node)
+            if verdict:
+                self.memory.keep(record, verdict)
             if not (verdict and verdict.failures):
                 write_record(self.path(node), record, with_findings(node, verdict, [NOT_RUN]))
 
     def keep_log(self, reply: Reply, name: str) -> None:
         text = f"{reply.said}\n{reply.response.log if reply.response else ''}"
         write_text(self.path(reply.node).with_name(name), text.lstrip())
+
+    def set_log_aside(self, node: str, name: str, new_name: str) -> None:
+        with suppress(OSError):
+            self.path(node).with_name(name).replace(self.path(node).with_name(new_name))
+
+    def _drop_files(self, node: str) -> None:
+        """Remove what an earlier run left beside the node's record."""
+        record = self.path(node)
+        for earlier in record.parent.iterdir():
+            if earlier != record and (is_returned(earlier.name) or earlier.match("fabric*.log")):
+                earlier.unlink()
+
+    def keep_checkpoint(self, node: str, sent: bytes) -> None:
+        """Store a wrong result while its gate still runs, since this run may never have the node's reply."""
+        record, recorded = self.read(node, sent)
+        if recorded and recorded.failures:
+            self._drop_files(node)
+            write_record(
+                self.path(node), record, with_findings(node, recorded, self.memory.of_scan(node, record))
+            )
+            self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
 
     def _keep_files(self, reply: Reply) -> bytes:
         """Store the files that a node sent, except its record, which is returned.
@@ -117,51 +218,98 @@ class Store:
         """
         record, sent = self.path(reply.node), reply.response.files if reply.response else {}
         files = {name: base64.b64decode(text) for name, text in sent.items() if is_returned(name)}
-        for earlier in (
-            record.parent.iterdir() if files else ()
-        ):  # with none, the old evidence is still the latest
-            if earlier != record and is_returned(earlier.name):
-                earlier.unlink()
+        # With no new files, the old evidence is still the latest, and stays unless the history has it.
+        if files or reply.checkpoint or self._limit:
+            self._drop_files(reply.node)
         self.keep_log(reply, "output.log")
         for name in files.keys() - {record.name}:
             with replacing(record.with_name(name)) as stream:
                 stream.buffer.write(files[name])
-        return files.get(record.name, b"")
+        return files.get(record.name, reply.checkpoint)
 
-    def _note_hardware(self, node: str, inventory: Inventory) -> list[Finding]:
-        """Note the node's ports and GPUs. Returns a finding if another name has the same GPUs.
-
-        Two names for one machine would leave another machine untested.
-        """
-        self.state.with_rdma[node] = bool(inventory.ports)
-        uuids = [device.uuid for device in inventory.devices if device.uuid]
-        twins = {self.state.gpus.setdefault(uuid, node) for uuid in uuids} - {node}
+    def _twins(self, node: str, uuids: Sequence[str]) -> list[Finding]:
+        """A finding for each other name that has these GPUs, since that would leave another machine untested."""
         return [
             error("fleet", f"it has the GPUs of {twin} and so is the same machine", SETUP, "setup")
-            for twin in twins
+            for twin in {self.state.gpus.get(uuid, node) for uuid in uuids} - {node}
         ]
 
     def keep(self, reply: Reply, to_scan: bool) -> Verdict:
         """Store a node's result. With ``to_scan``, passing its own gate does not yet accept it."""
         node = reply.node
-        record, recorded = self._read(node, self._keep_files(reply))
-        added = against(reply, recorded) + self._note_hardware(node, record.inventory or Inventory(node))
-        verdict = with_findings(node, recorded, added)
-        standing: Standing = REJECTED if verdict.findings else TO_SCAN if to_scan else ACCEPTED
+        record, recorded = self.read(node, self._keep_files(reply))
+        uuids = [device.uuid for device in (record.inventory or Inventory(node)).devices if device.uuid]
+        added = against(reply, recorded) + self._twins(node, uuids) + self.memory.of_scan(node, record)
+        if reply.journal:
+            self.memory.keep_journal(node, reply.journal)
+        past = past_of(self._history, node, record.inventory) if record.inventory else Past()
+        metrics = recorded.metrics if recorded else {}
+        seen = Observation(node, metrics, added, inventory=record.inventory, waivers=self.waivers, past=past)
+        verdict = evaluate(seen, None, recorded)
+        standing: Standing = REJECTED if verdict.findings else ACCEPTED
+        if to_scan and all(map(is_for_scan, verdict.findings)):
+            standing = TO_SCAN
         write_record(
             self.path(node), record, with_findings(node, verdict, [UNSCANNED] * (standing == TO_SCAN))
         )
-        self.state.standing[node] = standing
-        self.save()
+        # The gate has read the journal, and its record has what that said.
+        if record.inventory and not reply.journal:
+            self.memory.drop_journal(node)
+        self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+        self.note(Change({node: standing}, {uuid: node for uuid in uuids if uuid not in self.state.gpus}))
+        if standing != TO_SCAN:
+            self._archive(self.path(node))
         return verdict
 
-    def keep_scan(self, node: str, findings: Sequence[Finding], value: float | None, limit: float) -> None:
+    def keep_vote(self) -> list[Verdict]:
+        """Vote on the stored nodes' digests, and add each loss to its node's record. Returns the new rejections.
+
+        A loss stands until the node's gate is run again. Warnings are not stored, since each report makes them anew.
+        """
+        rejected = []
+        for node, findings in fleet_vote(Recorded(map(self.path, self.state.nodes))).items():
+            lost = [finding for finding in findings if finding.severity is Severity.REJECT]
+            if not lost or node not in self.state.standing:  # its record is of an earlier run
+                continue
+            record, recorded = self.read(node)
+            assert recorded
+            assert record.inventory
+            advised = Past(advised=past_of(self._history, node, record.inventory).advised)
+            seen = Observation(
+                node, recorded.metrics, lost, inventory=record.inventory, waivers=self.waivers, past=advised
+            )
+            if (verdict := evaluate(seen, None, recorded)).failures:
+                rejected.append(verdict)
+                # First, or a crash would leave it accepted in the state and rejected in its record.
+                self.note(Change({node: REJECTED}))
+            write_record(self.path(node), record, verdict)
+            self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+            if self.state.standing[node] != TO_SCAN:
+                self._archive(self.path(node))
+        return rejected
+
+    def keep_scan(
+        self, node: str, findings: Sequence[Finding], value: float | None, limit: float | None
+    ) -> None:
         """Add the fabric scan's result to a node's record. A rejection stands until the node's gate is run again."""
-        record, recorded = self._read(node)
-        verdict = with_fabric(recorded or rejection(node, NOT_RUN), findings, value, limit)
+        record, recorded = self.read(node)
+        inventory = record.inventory
+        advised = past_of(self._history, node, inventory).advised if inventory and findings else {}
+        seen = Observation(
+            node, {}, findings, inventory=inventory, waivers=self.waivers, past=Past(advised=advised)
+        )
+        verdict = with_fabric(recorded or rejection(node, NOT_RUN), seen, value, limit)
+        standing: Standing = REJECTED if verdict.failures else TO_SCAN if verdict.findings else ACCEPTED
+        if standing == self.state.standing[node] == ACCEPTED:  # a waiver covers what was found again
+            return
+        # In this order, a crash leaves a node that the next scan looks at again.
+        if standing == TO_SCAN:
+            self.note(Change({node: standing}))
         write_record(self.path(node), record, verdict)
-        if verdict.decision is not Decision.INCOMPLETE:
-            self.state.standing[node] = REJECTED if verdict.findings else ACCEPTED
+        if standing != TO_SCAN:
+            self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+            self.note(Change({node: standing}))
+            self._archive(self.path(node))
 
     def verdicts(self) -> list[Verdict]:
         return as_stated(Recorded(map(self.path, self.state.nodes)))

@@ -17,6 +17,8 @@ import msgspec
 
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.errors import InputError
+from pytest_gpuaccept.model.fabric import Rail, RailFigures, Training, Work
+from pytest_gpuaccept.session.journal import Entry
 
 T = TypeVar("T")
 
@@ -29,20 +31,28 @@ _UNREADABLE = (ValueError, KeyError, RecursionError, zlib.error, msgspec.DecodeE
 
 
 @dataclass(frozen=True)
-class PairRequest:
-    """One node's part in an all-reduce between two nodes."""
+class TrialRequest:
+    """One node's part in a trial."""
 
-    rank: int
+    work: Work
+    nodes: int
+    node_rank: int
     address: str
-    """The address of rank 0."""
+    """The address of the first node."""
     port: int
     on_gpus: bool
-    over_rdma: bool
+    gpus: tuple[str, ...] = ()
+    """The labels of those that its gate tested. Empty for all that it can use."""
+    over_rdma: bool = False
+    ports: tuple[str, ...] = ()
+    """Those that carry collectives. Empty leaves the choice to NCCL."""
+    gpudirect: bool = True
+    """Whether it is a fault to stage the traffic through the host's memory."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """The work for one node: a run of the gate, or an all-reduce."""
+    """The work for one node: a run of the gate, or its part in a trial."""
 
     node: str
     seconds: float
@@ -50,9 +60,35 @@ class Request:
     arguments: list[str] = field(default_factory=list)
     """The arguments of ``gpuaccept run``."""
     files: dict[str, str] = field(default_factory=dict)
-    """The text of each file that the arguments name."""
-    pair: PairRequest | None = None
-    """An all-reduce to run in place of the gate."""
+    """The text of each file that the arguments name, and of those that hold the node's earlier findings."""
+    trial: TrialRequest | None = None
+    """What to run in place of the gate."""
+
+
+@dataclass
+class TrialResult:
+    """What one node saw of a trial. Nothing in it grows with the number of nodes."""
+
+    ranks: int = 0
+    busbw: dict[str, float] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    """By operation, the bytes of the message."""
+    rails: list[Rail] = field(default_factory=list)
+    rail_figures: list[RailFigures] = field(default_factory=list)
+    training: Training | None = None
+    """With this node's compute time alone."""
+    error: str = ""
+    wrong: bool = False
+    fault: tuple[str, str] | None = None
+    """The code and the reason of a fault that is this node's, whatever the others saw."""
+    crashed: str = ""
+    """How a rank failed by an error of its own, and not for the loss of a peer."""
+    hung: str = ""
+    """Which rank kept the others waiting."""
+    order: int | None = None
+    """Its place among the nodes that failed, from 1. None if it did not fail, or only stopped for another."""
+    ended: bool = False
+    """False while the work goes on."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +102,24 @@ class Response:
     log: str = ""
     files: dict[str, str] = field(default_factory=dict)
     """The files that the gate wrote, by name, in base 64."""
-    busbw: float | None = None
-    error: str = ""
-    """Why the all-reduce failed."""
-    wrong_sum: bool = False
+    trial: TrialResult | None = None
+
+
+@dataclass(frozen=True)
+class LoadNews:
+    """Which load the node is under, and since when, in case it is never heard from again."""
+
+    journal: Entry | None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The run record of a gate that has seen a wrong result and still runs."""
+
+    record: str
+
+
+_KINDS = {Response: "piece", LoadNews: "load", Checkpoint: "checkpoint"}
 
 
 def _pack(content: object) -> str:
@@ -113,12 +163,12 @@ def heartbeat(percent: int) -> str:
     return f"{_MARK}heartbeat {percent}"
 
 
-def pieces(response: Response) -> Iterator[str]:
-    """A response as numbered lines, each short enough to arrive whole."""
-    packed = _pack(response)
+def pieces(message: Response | LoadNews | Checkpoint) -> Iterator[str]:
+    """A message as numbered lines, each short enough to arrive whole."""
+    packed, kind = _pack(message), _KINDS[type(message)]
     starts = range(0, len(packed), _PIECE)
     for number, start in enumerate(starts):
-        yield f"{_MARK}piece {number} {len(starts)} {packed[start : start + _PIECE]}"
+        yield f"{_MARK}{kind} {number} {len(starts)} {packed[start : start + _PIECE]}"
 
 
 class Listener:
@@ -126,21 +176,31 @@ class Listener:
 
     def __init__(self) -> None:
         self.percent: int | None = None
+        self.journal: Entry | None = None
+        self.checkpoint = b""
         self.response: Response | None = None
-        self._pieces: dict[str, str] = {}
+        self._pieces: dict[str, dict[str, str]] = {kind: {} for kind in _KINDS.values()}
 
     def hear(self, line: str) -> bool:
         """Take one line, and return whether it was a message."""
         kind, _, rest = line.partition(_MARK)[2].partition(" ")
         if kind == "heartbeat" and rest.strip().isdecimal():
             self.percent = int(rest)
-        elif kind == "piece" and len(words := rest.split()) == 3:
-            self._pieces[words[0]] = words[2]
-            if str(len(self._pieces)) == words[1]:
-                self._assemble()
-        return kind in ("heartbeat", "piece")
+        elif kind in self._pieces and len(words := rest.split()) == 3:
+            number, count, text = words
+            if kind != "piece" and number == "0":  # newer news takes the place of older
+                self._pieces[kind].clear()
+            self._pieces[kind][number] = text
+            if str(len(self._pieces[kind])) == count:
+                self._assemble(kind)
+        return kind == "heartbeat" or kind in self._pieces
 
-    def _assemble(self) -> None:
+    def _assemble(self, kind: str) -> None:
         with suppress(*_UNREADABLE):  # damaged on the way, which is no answer
-            packed = "".join(self._pieces[str(n)] for n in range(len(self._pieces)))
-            self.response = _typed(_unpack(packed), Response)
+            content = _unpack("".join(self._pieces[kind][str(n)] for n in range(len(self._pieces[kind]))))
+            if kind == "load":
+                self.journal = _typed(content, LoadNews).journal
+            elif kind == "checkpoint":
+                self.checkpoint = _typed(content, Checkpoint).record.encode()
+            else:
+                self.response = _typed(content, Response)

@@ -70,6 +70,8 @@ class Design:
     """How it is known that the NVLinks join the GPUs directly. Empty for switches, and where nothing says."""
     without_nvls: str = ""
     """Why NCCL cannot sum inside the switches (NVLS). Empty where nothing keeps it from that."""
+    ports_stated: bool = False
+    """Whether the site has listed the RDMA ports, even if as none."""
 
     @property
     def summary(self) -> str:

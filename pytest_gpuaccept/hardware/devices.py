@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -209,6 +210,12 @@ class Inventory:
         return bool(self.torch) and release(self.torch or "") < version
 
 
+def port_names(ports: Sequence[Port]) -> dict[str, str]:
+    """By label, each port as the system names it: ``mlx5_8``, or ``mlx4_0:2`` where the adapter has several."""
+    several = {port.adapter for port in ports if port.number != 1}
+    return {port.label: port.name if port.adapter in several else port.adapter for port in ports}
+
+
 def node_name() -> str:
     """A container's host name is not its node's, and a scheduler may have another name for the node."""
     return os.environ.get("GPUACCEPT_NODE") or socket.gethostname()
@@ -228,6 +235,10 @@ def gpu_label(index: int, count: int) -> str:
 
 def is_gpu_label(label: str) -> bool:
     return label.startswith("gpu")
+
+
+def is_port_label(label: str) -> bool:
+    return label.startswith("ib")
 
 
 def any_node(count: int) -> Inventory:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ctypes import Structure, c_int, c_ubyte, c_uint
 from functools import cache
 from typing import Any
+from uuid import UUID
 
 from pytest_gpuaccept.hardware.nvml_calls import BLACKWELL, HOPPER, Gone, Handle, first_offered, versioned
 
@@ -63,6 +64,12 @@ def _problem(info: Structure) -> str:
     return f"its registration failed with NVML error {info.status}" if info.status else ""
 
 
+def _clique(info: Structure) -> str | None:
+    """The cluster's UUID and the clique within it. A GPU whose NVLinks stay in its node has a UUID of zeros."""
+    cluster = bytes(info.cluster)
+    return f"{UUID(bytes=cluster)}.{info.clique}" if any(cluster) and not _problem(info) else None
+
+
 def _faults(info: Structure) -> list[str] | None:
     """What the health mask holds against a GPU that is in the fabric."""
     if _problem(info):
@@ -88,6 +95,7 @@ def readers(gpu: Handle) -> dict[str, Callable[[], Any]]:
 
     return {
         "fabric_problem": lambda: of_info(_problem),
+        "fabric_clique": lambda: of_info(_clique),
         "fabric_starting": lambda: of_info(lambda found: found.state == _IN_PROGRESS),
         "fabric_faults": lambda: gpu.since(BLACKWELL, lambda: of_info(_faults)),  # an H100's mask is empty
     }

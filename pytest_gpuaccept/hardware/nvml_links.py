@@ -81,6 +81,7 @@ def c2c_specs(gpu: Handle) -> dict[str, Callable[[], Any]]:
     return {
         "c2c": enabled,
         "c2c_links": links,
+        "c2c_links_down": lambda: gpu.fields([_C2C_ACTIVE], range(links() or 0)).count(0),
         "c2c_gbs": lambda: _c2c_gbs(gpu, links() or 0),
     }
 

@@ -68,7 +68,14 @@ def drift(now: Recorded, earlier: Recorded, tolerance: float, level: Level) -> d
                 before[~np.isfinite(before) | (before <= 0)] = np.nan
                 compared |= ~np.isnan(before)
                 about = traits(without_rank(name))
-                metric = Expected(name, expected[old_name].target, about.unit, about.better, code=about.code)
+                metric = Expected(
+                    name,
+                    expected[old_name].target,
+                    about.unit,
+                    about.better,
+                    code=about.code,
+                    words=about.words,
+                )
                 for node, check in _suspect(rule, metric, before, now.table.column(name)[rows], nodes):
                     found[node].append(check)
     return {node.node: found[node.node] for node, _ in compress(nodes, compared)}

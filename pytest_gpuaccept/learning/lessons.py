@@ -79,7 +79,7 @@ def lessons(table: Table, nodes: Flags, stated: Container[str] = ()) -> Lessons:
     least = sibling_tolerances(stems) if count < FEW_NODES else {}
     for stem, names in stems.items():
         values = np.array([table.column(name)[nodes] for name in names]).T
-        having, (ours, _, better, unit, _) = int(np.isfinite(values).any(axis=1).sum()), traits(stem)
+        having, (ours, _, better, unit, *_) = int(np.isfinite(values).any(axis=1).sum()), traits(stem)
         if having < count / 2:
             if having:
                 result.rare.append(stem)

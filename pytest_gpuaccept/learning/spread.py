@@ -46,26 +46,26 @@ class Estimate:
     groups: Groups | None
 
 
-def _medians(values: Floats) -> Floats:
+def medians(values: Floats) -> Floats:
     """The median of each column, without its NaNs. numpy's nanmedian is slow and warns of empty columns."""
     ordered, counts = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
     columns = np.arange(values.shape[1])
-    medians: Floats = (ordered[(counts - 1) // 2, columns] + ordered[counts // 2, columns]) / 2
-    return medians
+    middle: Floats = (ordered[(counts - 1) // 2, columns] + ordered[counts // 2, columns]) / 2
+    return middle
 
 
-def _median(values: Floats) -> float:
-    return float(_medians(values.reshape(-1, 1))[0])
+def median(values: Floats) -> float:
+    return float(medians(values.reshape(-1, 1))[0])
 
 
-def _sigma(values: Floats) -> float:
-    return _SIGMAS_PER_MAD * _median(np.abs(values - _median(values)))
+def sigma(values: Floats) -> float:
+    return _SIGMAS_PER_MAD * median(np.abs(values - median(values)))
 
 
 def _two_groups(values: Floats, better: Better | None) -> tuple[Flags, Groups] | None:
     """Split the nodes into two groups, if they stand well apart. The flags mark the better group, or the larger."""
-    typical = _medians(values)
-    scores = np.log(_medians((values / typical).T))
+    typical = medians(values)
+    scores = np.log(medians((values / typical).T))
     ordered, count = np.sort(scores), len(scores)
     least = max(2, math.ceil(count * _SMALLEST_GROUP))
     if count < 2 * least:
@@ -73,9 +73,9 @@ def _two_groups(values: Floats, better: Better | None) -> tuple[Flags, Groups] |
     sizes, sums = np.arange(1, count), np.cumsum(ordered - ordered.mean())[:-1]
     cut = least + int(np.argmax((sums**2 / (sizes * (count - sizes)))[least - 1 : count - least]))
     low, high = ordered[:cut], ordered[cut:]
-    gap = _median(high) - _median(low)
+    gap = median(high) - median(low)
     if (
-        gap < max(0.05 if count >= 2 * FEW_NODES else 0.2, 6 * max(_sigma(low), _sigma(high)))
+        gap < max(0.05 if count >= 2 * FEW_NODES else 0.2, 6 * max(sigma(low), sigma(high)))
         or np.quantile(high, 0.25) - np.quantile(low, 0.75) < gap / 2
     ):
         return None
@@ -83,15 +83,15 @@ def _two_groups(values: Floats, better: Better | None) -> tuple[Flags, Groups] |
     kept = ~upper if better is Better.LOWER else upper
     if better is None and kept.mean() < 0.5:
         kept = ~kept
-    return kept, Groups(_median(values[kept]), int(kept.sum()), _median(values[~kept]), int((~kept).sum()))
+    return kept, Groups(median(values[kept]), int(kept.sum()), median(values[~kept]), int((~kept).sum()))
 
 
 def _ranks_differ(values: Floats, by_rank: Floats) -> bool:
     """Whether the ranks differ by design, as copies do between a GPU on the near socket and one on the far."""
-    apart = np.abs(by_rank[~np.isnan(by_rank)] / _median(by_rank) - 1)
+    apart = np.abs(by_rank[~np.isnan(by_rank)] / median(by_rank) - 1)
     if len(values) < FEW_NODES:  # one slow GPU must not become its own standard
         return len(apart) >= 4 and bool(np.mean(apart > 0.1) > 0.25)
-    return bool(apart.max() > 0.01 + 4 * _sigma(values / by_rank) / math.sqrt(len(values)))
+    return bool(apart.max() > 0.01 + 4 * sigma(values / by_rank) / math.sqrt(len(values)))
 
 
 def estimate(values: Floats, better: Better | None) -> Estimate | None:
@@ -103,14 +103,14 @@ def estimate(values: Floats, better: Better | None) -> Estimate | None:
     values, groups = np.where(usable, values, np.nan)[usable.any(axis=1)], None
     if split := _two_groups(values, better):
         values, groups = values[split[0]], split[1]
-    by_rank = _medians(values)
+    by_rank = medians(values)
     differ = _ranks_differ(values, by_rank)
-    relative = values / (by_rank if differ else _median(values))
-    spread = _sigma(relative)
+    relative = values / (by_rank if differ else median(values))
+    spread = sigma(relative)
     least = 0.05 if len(values) >= MANY_NODES else 0.1
     tolerance = round(min(max(least, DEVIATIONS * spread), _WIDEST[better]) * 200) / 200
     # The mean of what lies near the median: as robust, and not tied to the steps of rounded readings.
     near = relative[np.abs(relative - 1) <= tolerance * 0.6]
     shift = float(near.mean()) if len(near) else 1.0
     ranks = (by_rank * shift).tolist() if differ else None
-    return Estimate(_median(values) * shift, ranks, spread, tolerance, groups)
+    return Estimate(median(values) * shift, ranks, spread, tolerance, groups)

@@ -23,7 +23,7 @@ START_SECONDS = 300.0  # importing torch from a cold network file system is slow
 EXIT_SECONDS = 20.0  # the driver takes a while to release tens of gigabytes
 
 # Settings that would change what is measured from one shell to the next.
-_UNSET = (
+UNSET = (
     "PYTORCH_CUDA_ALLOC_CONF",
     "PYTORCH_HIP_ALLOC_CONF",
     "PYTORCH_ALLOC_CONF",
@@ -31,6 +31,7 @@ _UNSET = (
     "CUDA_LAUNCH_BLOCKING",
     "NVIDIA_TF32_OVERRIDE",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+    "PYTORCH_TUNABLEOP_ENABLED",  # it chooses kernels by timing, so sound GPUs would differ in their bits
 )
 
 
@@ -56,7 +57,7 @@ class ForkServer:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env={name: value for name, value in os.environ.items() if name not in _UNSET},
+                env={name: value for name, value in os.environ.items() if name not in UNSET},
                 start_new_session=True,  # Ctrl-C is for the controller, which then ends the rest in order
             )
         self.preload(modules)

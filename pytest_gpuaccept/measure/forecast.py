@@ -34,9 +34,7 @@ def expected_seconds(task: Task, baseline: Baseline) -> float:
     if task.skip or task.blocked_by:
         return 0
     on_gpu = task.placement.device.is_gpu
-    total = task.benchmark.setup_seconds * (1 if on_gpu else _CPU_SHARE) + task.benchmark.lasts(
-        task.placement.settings
-    )
+    total = task.benchmark.setup_seconds * (1 if on_gpu else _CPU_SHARE) + task.lasts
     for metric, timing in timings(task):
         total += timing.times * (timing.policy if on_gpu else BRIEF).usual_seconds(
             step_seconds(metric, timing, baseline)

@@ -11,6 +11,11 @@ from pathlib import Path
 from pytest_gpuaccept.hardware.sysfs import read
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has stopped the process."""
+    return (read(Path(f"/proc/{pid}/stat")) or "").rpartition(") ")[2].startswith(("T", "t"))
+
+
 @dataclass(frozen=True)
 class RankInfo:
     """One process's rank in a group, and the folder through which it reaches the others."""
@@ -44,10 +49,7 @@ class Group:
 
         Ranks count the collectives that they enter, so the one that never arrived is behind the rest.
         """
-        states = {
-            rank: (read(Path(f"/proc/{self.pids[rank]}/stat")) or "").rpartition(") ")[2] for rank in waiting
-        }
-        if stopped := [rank for rank, state in states.items() if state.startswith(("T", "t"))]:
+        if stopped := [rank for rank in waiting if is_stopped(self.pids[rank])]:
             return stopped
         progress = array.array("Q", self.ranks[0].progress_file.read_bytes())
         least = min(progress[rank] for rank in waiting)

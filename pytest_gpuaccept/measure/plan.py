@@ -16,7 +16,7 @@ from pytest_gpuaccept.hardware.devices import Device, Inventory, any_node
 from pytest_gpuaccept.model.findings import SETUP
 from pytest_gpuaccept.model.metrics import NODE, Better, Expected, Fault, Measurement, TaskKey, is_finite
 from pytest_gpuaccept.model.names import split_rank, without_rank
-from pytest_gpuaccept.rules.baseline import Baseline
+from pytest_gpuaccept.rules.baseline import COMMAND_LINE, Baseline
 from pytest_gpuaccept.rules.expected_value import design_peaks
 
 DISABLED = "the baseline disables it"
@@ -51,13 +51,19 @@ class Task:
         return (self.placement.device,) if self.benchmark.scope is Scope.DEVICE else self.placement.devices
 
     @property
+    def lasts(self) -> float:
+        """The seconds that it takes on purpose."""
+        return self.benchmark.lasts(self.placement.settings) * self.placement.share
+
+    @property
     def loaded_parts(self) -> set[str]:
         """The labels of the parts that it puts under load."""
         if self.benchmark.stage in (Stage.BEFORE, Stage.AFTER):
             return set()
         if self.benchmark.process is Process.LIGHT:
             return {self.target, NODE} if self.benchmark.scope is Scope.PORT else set()
-        return {NODE, *(device.label for device in self.devices)}
+        ports = self.placement.inventory.ports if self.benchmark.loads_ports else ()
+        return {NODE, *(part.label for part in self.devices), *(port.label for port in ports)}
 
     @property
     def members(self) -> list[str]:
@@ -86,10 +92,17 @@ def settings_for(benchmark: Benchmark, baseline: Baseline) -> dict[str, Any]:
     health = baseline.workloads.get("gpu-health")
     if "require_all" in settings and health and (strict := health.get("require_all")):
         settings["require_all"] = strict.flag()  # so that a site says it once
+    if benchmark.phase and benchmark.phase.follows:
+        followed = settings_for(declarations()[benchmark.phase.follows].benchmark, baseline)
+        settings.update({name: followed[name] for name in settings.keys() & followed.keys() - {"deadline"}})
     family = {"enabled", "deadline"}.union(*(b.settings for b in benchmarks() if b.name == benchmark.name))
     for key in dict.fromkeys([benchmark.name, benchmark.key]):
         if section := baseline.workloads.get(key):
             for name, value in section.mapping(settings if key == benchmark.key else family).items():
+                if benchmark.phase and name == "seconds" and key != benchmark.name:
+                    raise value.error(f"the phases share the seconds of '{benchmark.name}'; set them there")
+                if name == benchmark.users_code and value.place != COMMAND_LINE:
+                    raise value.error("a baseline never names code to run; give it with --gpu-step")
                 if name in settings:
                     settings[name] = _typed(value, benchmark.settings.get(name, settings[name]))
             if benchmark.validate:
@@ -130,6 +143,9 @@ def _expected(
         metric.optional,
         metric.fault,
         tuple(device.label for device in metric.between),
+        metric.words,
+        metric.note,
+        metric.expected_as,
     )
 
 
@@ -146,7 +162,7 @@ def make_task(benchmark: Benchmark, placement: Placement, deadline: float, skip:
         benchmark,
         key.target,
         placement,
-        deadline + benchmark.lasts(placement.settings),
+        deadline + benchmark.lasts(placement.settings) * placement.share,
         skip,
         declared,
         metrics,
@@ -161,6 +177,22 @@ def _placements(scope: Scope, first: Placement) -> list[Placement]:
     if scope is Scope.NUMA:
         return [replace(first, numa=node) for node in first.inventory.numa_nodes]
     return [first]
+
+
+def _with_shares(tasks: list[Task]) -> Iterator[Task]:
+    """The tasks, with a family's time divided among those of its phases that run on this node."""
+    running = [task.benchmark for task in tasks if not task.skip and not task.blocked_by]
+    weights: dict[str, dict[str, int]] = defaultdict(dict)
+    for benchmark in running:
+        if benchmark.phase:
+            weights[benchmark.name][benchmark.key] = benchmark.phase.weight
+    for task in tasks:
+        family = weights.get(task.benchmark.name, {})
+        if weight := family.get(task.benchmark.key):
+            shared = replace(task, placement=replace(task.placement, share=weight / sum(family.values())))
+            yield replace(shared, deadline=task.deadline - task.lasts + shared.lasts)
+        else:
+            yield task
 
 
 class Plan:
@@ -189,13 +221,11 @@ class Plan:
         ]
         self.disabled: list[str] = []
         """The benchmarks that settings leave out."""
-        self.tasks = {
-            task.key: task
-            for benchmark in benchmarks()
-            for task in self._tasks(benchmark, benchmark.from_level <= level)
-        }
+        planned = [task for each in benchmarks() for task in self._tasks(each, each.from_level <= level)]
+        self.tasks = {task.key: task for task in _with_shares(planned)}
         self.metrics: dict[str, Expected] = {}
         self._worst_of: dict[str, list[str]] = defaultdict(list)
+        self._total_of: dict[str, list[str]] = defaultdict(list)
         families = defaultdict(list)
         for task in self.tasks.values():
             families[task.benchmark.name].append(task)
@@ -225,6 +255,8 @@ class Plan:
             code,
             better=Better.LOWER,
             code="benchmark_failed",
+            words=f"the return code of {name}",
+            note=f"{name} failed",
             tasks=running,
             skip=None if running else tasks[0].skip,
         )
@@ -236,6 +268,9 @@ class Plan:
             for metric in task.declared:
                 if metric.worst_for_node:
                     self._add_worst(f"{name}/{metric.name}", task.metrics[metric.name])
+                if metric.adds_to:
+                    part = task.metrics[metric.name].name
+                    self._total_of[f"{name}/{metric.adds_to}:{split_rank(part)[1]}"].append(part)
 
     def _add_worst(self, name: str, part: Expected) -> None:
         whole = self.metrics.get(name) or replace(part, name=name, target=NODE, tasks=(), sibling_group=None)
@@ -254,6 +289,9 @@ class Plan:
             if all(is_finite(readings.get(part)) for part in parts):
                 worst = min if self.metrics[name].better is Better.HIGHER else max
                 values[name] = worst(readings[part] for part in parts)
+        for name, parts in self._total_of.items():
+            if name in readings and name in values:
+                values[name] = readings[name] + sum(readings.get(part, 0) for part in parts)
         for name in values:
             if name.endswith("/return_code"):
                 found = [measurements.get(key) for key in self.metrics[name].tasks]

@@ -7,12 +7,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pytest_gpuaccept.hardware.devices import Device
+from pytest_gpuaccept.hardware.devices import Device, Port
+from pytest_gpuaccept.hardware.rdma import with_counters
 from pytest_gpuaccept.hardware.sensors import Sample, Sensors
 from pytest_gpuaccept.hardware.vendors import sensors_for
 
 INTERVAL_SECONDS = 0.2
 _OVERDUE_SECONDS = 3.0  # nothing is held up for a poll that has taken this long
+
+_COUNTERS = ("ecc_correctable", "ecc_uncorrectable", "pcie_replays", "link_errors", "c2c_errors")
 
 
 @dataclass
@@ -28,6 +31,8 @@ class News:
     """In seconds, counting one that has not ended."""
     overdue: bool = False
     """Whether a poll has not ended in the time that it should."""
+    counters: dict[str, int] = field(default_factory=dict)
+    """The error counters that could be read, if they were asked for."""
 
 
 class _Poller:
@@ -39,7 +44,9 @@ class _Poller:
         self._changed = threading.Condition()
         self._news = News()
         self._asked = self._began = time.monotonic()
-        self._polling = True
+        self._polling, self._counting = True, False
+        self._loads = 0
+        """How many tasks are using the GPU. Between them no sample is kept, since none would be asked for."""
         self._answered = 0.0
         """When the last poll that has ended began."""
         threading.Thread(target=self._keep_polling, daemon=True).start()
@@ -52,10 +59,17 @@ class _Poller:
                 self._news.xids += xids
             sample = sensors.sample()
             with self._changed:
-                self._news.samples.append((time.monotonic(), sample))
+                if self._loads:
+                    self._news.samples.append((time.monotonic(), sample))
+                counting, self._counting = self._counting, False
+            if counting:
+                facts = sensors.facts()
+                with self._changed:
+                    self._news.counters = {n: facts[n] for n in _COUNTERS if isinstance(facts.get(n), int)}
         except Exception as error:  # each vendor's library has errors of its own
             with self._changed:
-                self._news.failures.append(time.monotonic())
+                if self._loads:
+                    self._news.failures.append(time.monotonic())
                 self._news.error = f"its sensors cannot be read: {error}"
 
     def _keep_polling(self) -> None:
@@ -68,10 +82,14 @@ class _Poller:
                 self._changed.wait_for(lambda: self._asked > self._began, INTERVAL_SECONDS)
                 self._began, self._polling = time.monotonic(), True
 
-    def ask(self) -> None:
+    def count_loads(self, change: int) -> None:
+        with self._changed:
+            self._loads += change
+
+    def ask(self, counting: bool) -> None:
         """Have it poll now, so that even the shortest item has a sample."""
         with self._changed:
-            self._asked = time.monotonic()
+            self._asked, self._counting = time.monotonic(), counting
             self._changed.notify_all()
 
     def wait(self) -> None:
@@ -103,8 +121,17 @@ def begin(devices: Sequence[Device]) -> None:
             _pollers[device.label].wait()
 
 
-def news(labels: Sequence[str]) -> dict[str, News]:
+def count_loads(labels: Sequence[str], change: int) -> None:
+    for label in _pollers.keys() & labels:
+        _pollers[label].count_loads(change)
+
+
+def news(labels: Sequence[str], counting: bool = False) -> dict[str, News]:
     watched = {label: _pollers[label] for label in labels if label in _pollers}
     for poller in watched.values():
-        poller.ask()
+        poller.ask(counting)
     return {label: poller.take() for label, poller in watched.items()}
+
+
+def port_counters(ports: Sequence[Port]) -> dict[str, dict[str, int]]:
+    return {port.label: dict(with_counters(port).errors) for port in ports}

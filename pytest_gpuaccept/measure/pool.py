@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import wait
@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from pytest_gpuaccept.catalog.benchmark import Process, Scope, Shared, Stage
 from pytest_gpuaccept.catalog.plugins import portable_work
+from pytest_gpuaccept.hardware.trace import Trace
 from pytest_gpuaccept.measure.children import Child, ChildLost, ForkServer
 from pytest_gpuaccept.measure.fork_server import Early
 from pytest_gpuaccept.measure.group import Group
@@ -21,7 +22,7 @@ from pytest_gpuaccept.measure.plan import Task
 from pytest_gpuaccept.measure.run import Job
 from pytest_gpuaccept.measure.telemetry import Telemetry
 from pytest_gpuaccept.model.findings import SETUP
-from pytest_gpuaccept.model.metrics import Fault, Measurement, is_finite
+from pytest_gpuaccept.model.metrics import Fault, Measurement, Reading, is_finite
 
 T = TypeVar("T")
 
@@ -48,6 +49,8 @@ class WorkerPool:
         self._loading: set[Child] = set()
         self._aborted = False
         self._early: dict[Task, Measurement] = {}
+        self.on_early: Callable[[Measurement], None] = lambda measurement: None
+        """Called with each partial result that a running task publishes."""
 
     def warm_up(self) -> None:
         """Import what the health checks need, and do not wait for it."""
@@ -118,20 +121,36 @@ class WorkerPool:
         """Run one task and wait for it. A hang, a crash or a sticky CUDA error ends only its own processes."""
         if task.blocked_by:
             return Measurement(fault=task.blocked_by)
+        if task.benchmark.phase:
+            return self._measure_phase(task, task.benchmark.phase.name)
         if task.benchmark.process is Process.LIGHT or not task.placement.device.is_gpu:
             return self._measure(task)
-        self._telemetry.start(task.placement.devices)
+        labels = [device.label for device in task.devices]
+        self._telemetry.start(task.placement.devices, labels)
         start = time.monotonic()
         measurement = self._measure(task)
         copying = Shared.HOST_LINK in task.benchmark.alone_on and not measurement.fault
-        measurement.details["telemetry"] = self._telemetry.since(
-            start, [d.label for d in task.devices], copying
-        )
+        measurement.details["telemetry"] = self._telemetry.since(start, labels, copying)
+        return measurement
+
+    def _measure_phase(self, task: Task, name: str) -> Measurement:
+        if not task.placement.device.is_gpu:
+            return self._measure(task)
+        labels = [device.label for device in task.devices]
+        self._telemetry.start(task.placement.devices, labels)
+        ports = task.placement.inventory.ports if task.benchmark.loads_ports else ()
+        with self._telemetry.watching(name, labels, ports) as traces:
+            measurement = self._measure(task)
+        _add_traces(task, measurement, traces)
         return measurement
 
     def so_far(self, task: Task, fault: Fault) -> Measurement:
         """The measurement of a task that was cut short: the readings that it had sent, and this fault."""
         return _under_full_names(task, replace(self._early.get(task, Measurement()), fault=fault))
+
+    def _keep_early(self, task: Task, measurement: Measurement) -> None:
+        self._early[task] = measurement
+        self.on_early(measurement)
 
     def _measure(self, task: Task) -> Measurement:
         try:
@@ -169,7 +188,8 @@ class WorkerPool:
                 )
             child.start(self.machine.perform, job)
         measurement = _under_full_names(
-            task, _gather(children, task.deadline, group, partial(self._early.__setitem__, task))
+            task,
+            _gather(children, task.deadline, _longest_silence(task), group, partial(self._keep_early, task)),
         )
         self._loading.difference_update(children.values())
         if benchmark.stage is Stage.BEFORE and "counters" in measurement.details:
@@ -211,6 +231,21 @@ class WorkerPool:
             self._group.close()
 
 
+def _add_traces(task: Task, measurement: Measurement, traces: Mapping[str, Trace]) -> None:
+    """Give a phase's measurement its telemetry, its error counts and the metrics that come from them."""
+    measurement.details["telemetry"] = {
+        device.label: traces[device.label].columns() for device in task.devices
+    }
+    measurement.details["errors"] = {label: trace.errors() for label, trace in traces.items()}
+    for metric in task.declared:
+        if metric.from_telemetry and not measurement.fault:
+            name, device = task.metrics[metric.name].name, metric.owner or task.placement.device
+            if (value := metric.from_telemetry(device, traces[device.label])) is None:
+                measurement.unchecked[name] = "its sensors did not give it"
+            else:
+                measurement.readings[name] = Reading(value)
+
+
 def _also_opened(task: Task) -> list[str]:
     """The other devices that a new process for the whole node may open.
 
@@ -221,13 +256,22 @@ def _also_opened(task: Task) -> list[str]:
     return [device.label for device in task.devices if device.label not in task.members]
 
 
+def _longest_silence(task: Task) -> float:
+    """A phase reports after each of its 600 windows, so one that hangs need not be waited for until its end."""
+    return task.deadline - task.lasts * (1 - 10 / 600) if task.benchmark.phase else task.deadline
+
+
 def _gather(
-    children: dict[str, Child], deadline: float, group: Group | None, keep: Callable[[Measurement], None]
+    children: dict[str, Child],
+    deadline: float,
+    silence: float,
+    group: Group | None,
+    keep: Callable[[Measurement], None],
 ) -> Measurement:
     """Wait for every rank, or until one fails, and join what they measured."""
     start, labels = time.monotonic(), list(children)
     waiting = dict(enumerate(children.values()))
-    whole, end = Measurement(), start + deadline
+    whole, end = Measurement(), start + silence
     faults: list[tuple[int, Fault]] = []
     while waiting and (
         ready := wait([c.connection for c in waiting.values()], max(0, end - time.monotonic()))
@@ -240,6 +284,7 @@ def _gather(
             else:
                 if isinstance(part, Early):
                     keep(part.result)
+                    end = end if faults else min(start + deadline, time.monotonic() + silence)
                     continue
                 whole = replace(
                     part,
@@ -256,7 +301,7 @@ def _gather(
         whole.fault = faults[0][1]
         blamed = [rank for rank, fault in faults if fault == whole.fault]
     elif waiting:
-        whole.fault = Fault(f"no answer within {deadline:g} s")
+        whole.fault = Fault(f"no answer within {deadline if whole.seconds >= deadline else silence:g} s")
         blamed = group.stragglers(list(waiting)) if group else []
     if whole.fault and group:
         if len(blamed) == 1:
@@ -272,7 +317,10 @@ def _gather(
 def _under_full_names(task: Task, measurement: Measurement) -> Measurement:
     """The measurement with full metric names. It gets a fault if a declared metric has no finite value."""
     readings, fault = measurement.readings, measurement.fault
-    wanted = {short: metric for short, metric in task.metrics.items() if not metric.skip}
+    sensed = {metric.name for metric in task.declared if metric.from_telemetry}
+    wanted = {
+        short: metric for short, metric in task.metrics.items() if not metric.skip and short not in sensed
+    }
     # What was not checked may also be something about the work that is no metric, such as its path.
     unread = [short for short in measurement.unchecked if short in wanted]
     excused = {short for short in (*measurement.unsupported, *unread) if wanted[short].optional}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import statistics
 import time
@@ -143,6 +144,9 @@ class Run:
         if not correct:
             raise WrongResult(problem)
 
+    def note_conditions(self) -> None:
+        """Record what decides whether this work's digests can be compared with another device's."""
+
     def close(self) -> None:
         """Leave the process ready for the next job."""
 
@@ -164,13 +168,23 @@ def _run_for(job: Job) -> Run:
     return GroupRun(job) if job.rank_info else Run(job) if job.process is Process.FORKING else TorchRun(job)
 
 
+def _work(run: Run) -> None:
+    try:
+        run.job.work(run, **run.placement.settings)
+    except WrongResult as wrong:
+        run.details["wrong_result"] = wrong.evidence
+        with contextlib.suppress(RuntimeError):  # an error of the driver must not hide the wrong result
+            run.note_conditions()
+        raise
+
+
 def perform(job: Job) -> Measurement:
     """Do a job's work in the child, and turn any error into a fault. The readings have their short names."""
     measurement = Measurement()
     try:
         run = _run_for(job)
         measurement = run.measurement
-        job.work(run, **job.placement.settings)
+        _work(run)
         run.close()
     except WorkFault as fault:
         measurement.fault = Fault(str(fault), fault.category, isinstance(fault, WrongResult), code=fault.code)

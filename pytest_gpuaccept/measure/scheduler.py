@@ -50,9 +50,11 @@ class Queue:
         """Move to ``running`` all that can start now, earliest first."""
         taken = set[object]().union(*self.running.values())
         stage = min((task.benchmark.stage for task in (*self.waiting, *self.running)), default=None)
+        # A phase starts on all devices together, once the one before it has ended on all.
+        phase = next((t.benchmark.key for t in (*self.running, *self.waiting) if t.benchmark.phase), None)
         started = []
         for task, wanted in list(self.waiting.items()):
-            if task.benchmark.stage != stage:
+            if task.benchmark.stage != stage or (task.benchmark.phase and task.benchmark.key != phase):
                 continue
             if taken.isdisjoint(wanted):
                 self.running[task] = self.waiting.pop(task)

@@ -39,6 +39,9 @@ def _read(signal: Signal[Part], part: Part, run: Run, metric: str) -> None:
         return
     reading = found if isinstance(found, Reading) else Reading(found)
     note = reading.note or signal.note.format(quantity(reading.value))
+    if reading.value and run.job.observed and (seen := run.job.observed.in_phases.get(signal.name)):
+        note += f", {seen.words}"
+        run.details.setdefault("phases", {})[signal.name] = {"phase": seen.phase, "seconds": seen.seconds}
     run.readings[metric] = replace(reading, value=float(reading.value), note=note if reading.value else "")
 
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_gpuaccept.hardware.devices import Device
+from pytest_gpuaccept.hardware.devices import Device, Port
 from pytest_gpuaccept.hardware.sensors import Sample, Unreadable
+from pytest_gpuaccept.hardware.trace import Sighting, Trace
 from pytest_gpuaccept.measure import polling
 from pytest_gpuaccept.measure.children import Child, ChildLost
 
 ANSWER_SECONDS = 30.0
 """After this long, the child has hung; or the driver is wedged, if one GPU's sensors have not answered."""
-_MOST_KEPT = 240  # samples for one device in one item
-_COLUMNS = [name for name in Sample._fields if name != "unread"]
+LOOK_SECONDS = 5.0
+"""How often the error counters are read in a phase of the burn-in."""
 
 
 @dataclass
@@ -44,9 +46,10 @@ class Observed:
     """Why the watching stopped."""
     error: str | None = None
     """Why the last of the failed polls failed."""
+    in_phases: dict[str, Sighting] = field(default_factory=dict)
+    """By the name of a health signal: the phase of the burn-in that showed most of it."""
 
     def add(self, samples: Sequence[Sample], copying: bool) -> None:
-        self.loads += 1
         self.samples += len(samples)
         for sample in samples:
             if sample.throttle is not None:
@@ -59,6 +62,11 @@ class Observed:
             if copying and sample.pcie_generation and sample.pcie_width:
                 generation, width = self.pcie or (0, 0)
                 self.pcie = max(generation, sample.pcie_generation), max(width, sample.pcie_width)
+
+    def keep_worst(self, sightings: Mapping[str, Sighting]) -> None:
+        for name, new in sightings.items():
+            if name not in self.in_phases or new.amount > self.in_phases[name].amount:
+                self.in_phases[name] = new
 
     def gap_share(self, sensor: str) -> float:
         """The share of the polls under load that lack this field of ``Sample`` because of an error."""
@@ -85,42 +93,94 @@ class Telemetry:
         self._problem: str | None = None
         self._observed: dict[str, Observed] = defaultdict(Observed)
 
-    def _ask(self, function: Callable[..., Any], argument: object) -> Any:
+    def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
         try:
             self._child = self._child or self._spawn()
-            return self._child.call(ANSWER_SECONDS, function, argument)
+            return self._child.call(ANSWER_SECONDS, function, *arguments)
         except ChildLost as loss:
             self._problem = f"telemetry stopped: {loss}"
             return None
 
-    def start(self, devices: Sequence[Device]) -> None:
+    def start(self, devices: Sequence[Device], loaded: Sequence[str]) -> None:
+        """Watch the node's GPUs, and keep the samples of those that a task is about to load."""
         with self._lock:
             if self._child is None and not self._problem:
                 self._ask(polling.begin, devices)
+            if not self._problem:
+                self._ask(polling.count_loads, loaded, 1)
 
-    def _collect(self, labels: Sequence[str]) -> dict[str, polling.News]:
+    def _collect(self, labels: Sequence[str], counting: bool = False) -> dict[str, polling.News]:
         watching = self._child and not self._problem
-        news: dict[str, polling.News] = (self._ask(polling.news, labels) if watching else None) or {}
+        news: dict[str, polling.News] = (
+            self._ask(polling.news, labels, counting) if watching else None
+        ) or {}
         for label, heard in news.items():
             seen = self._observed[label]
-            seen.xids += heard.xids
+            seen.xids = list(dict.fromkeys([*seen.xids, *heard.xids]))
             seen.error = heard.error or seen.error
             if heard.longest_poll >= ANSWER_SECONDS:
                 seen.problem = f"its sensors gave no answer within {ANSWER_SECONDS:g} s"
         return news
 
-    def since(self, start: float, labels: Sequence[str], copying: bool) -> dict[str, dict[str, list[Any]]]:
-        """Each device's samples from ``start`` on, as columns to keep with an item."""
-        tables = {}
+    def _fold(self, start: float, traces: Mapping[str, Trace], copying: bool, counting: bool) -> None:
+        """Move what the GPUs' sensors have said since ``start`` into their traces."""
         with self._lock:
-            for label, heard in self._collect(labels).items():
-                timed = [(moment, sample) for moment, sample in heard.samples if moment >= start]
+            for label, heard in self._collect(list(traces), counting).items():
+                timed = [(moment - start, sample) for moment, sample in heard.samples if moment >= start]
                 self._observed[label].add([sample for _, sample in timed], copying)
                 self._observed[label].failed_polls += sum(moment >= start for moment in heard.failures)
-                kept = timed[:: len(timed) // _MOST_KEPT + 1]
-                columns = {name: [getattr(sample, name) for _, sample in kept] for name in _COLUMNS}
-                tables[label] = {"seconds": [round(moment - start, 2) for moment, _ in kept], **columns}
-        return tables
+                traces[label].add(timed)
+                traces[label].count(time.monotonic() - start, heard.counters, heard.xids)
+
+    def _end(self, traces: Mapping[str, Trace]) -> None:
+        with self._lock:
+            if self._child and not self._problem:
+                for label in traces:
+                    self._observed[label].loads += 1
+                self._ask(polling.count_loads, list(traces), -1)
+
+    def since(self, start: float, labels: Sequence[str], copying: bool) -> dict[str, dict[str, list[Any]]]:
+        """Each device's samples from ``start`` on, as columns to keep with an item."""
+        traces = {label: Trace() for label in labels}
+        self._fold(start, traces, copying, counting=False)
+        self._end(traces)
+        return {label: trace.columns() for label, trace in traces.items()}
+
+    @contextmanager
+    def watching(
+        self, phase: str, labels: Sequence[str], ports: Sequence[Port]
+    ) -> Iterator[dict[str, Trace]]:
+        """Follow a phase of the burn-in, and give a trace of each GPU and port.
+
+        A phase may last for hours. So samples are taken in as it goes, and error counters are read with them.
+        """
+        gpus, links = {label: Trace() for label in labels}, {port.label: Trace() for port in ports}
+        start, over = time.monotonic(), threading.Event()
+
+        def look() -> None:
+            self._fold(start, gpus, copying=False, counting=True)
+            with self._lock:
+                counted = self._ask(polling.port_counters, ports) if ports and not self._problem else None
+            for label, counters in (counted or {}).items():
+                links[label].count(time.monotonic() - start, counters)
+
+        def keep_looking() -> None:
+            while not over.wait(LOOK_SECONDS):
+                look()
+
+        look()
+        thread = threading.Thread(target=keep_looking, daemon=True)
+        thread.start()
+        try:
+            yield gpus | links
+        finally:
+            over.set()
+            thread.join()
+        look()
+        self._end(gpus)
+        with self._lock:
+            for label, trace in (gpus | links).items():
+                self._observed[label].keep_worst(trace.sightings(phase))
 
     def observed(self, label: str) -> Observed:
         """If the GPU's sensors are overdue, this waits until they answer or count as wedged."""

@@ -16,7 +16,9 @@ from pytest_gpuaccept.catalog.timing import BLOCK_SECONDS
 from pytest_gpuaccept.errors import SetupFault, WrongResult
 from pytest_gpuaccept.hardware import cuda_start, kfd
 from pytest_gpuaccept.hardware.devices import Device
+from pytest_gpuaccept.measure.bits import as_words, difference
 from pytest_gpuaccept.measure.clocks import CudaClock, HostClock, Step
+from pytest_gpuaccept.measure.conditions import conditions
 from pytest_gpuaccept.measure.run import Conversions, Job, Run, first_line
 from pytest_gpuaccept.model.metrics import Reading
 
@@ -86,6 +88,9 @@ class TorchRun(Run):
             self.clock.synchronize()
             self.details["peak_allocated_bytes"] = torch.cuda.max_memory_allocated(self.device)
         self.release_memory()
+
+    def note_conditions(self) -> None:
+        self.details.setdefault("conditions", conditions(self.placement, self.device))
 
     def release_memory(self) -> None:
         if self.on_gpu:
@@ -168,13 +173,7 @@ class TorchRun(Run):
 
     def verify_bits(self, found: Tensor, wanted: Tensor, what: str) -> None:
         """Fail unless the two are the same bit for bit, and say where and in which bits they differ."""
-        width = found.element_size()
-        words = {2: torch.int16, 4: torch.int32, 8: torch.int64}[width]
-        flipped = found.view(words) ^ wanted.view(words)
-
-        def problem(count: int, first: int) -> str:
-            place = list(divmod(first, found.shape[1])) if found.dim() == 2 else [first]
-            bits = int(flipped.flatten()[first]) % 2 ** (8 * width)
-            return f"{what} differs in {count} elements; first at {place} with bits {bits:#x}"
-
-        self.verify_none(flipped != 0, problem)
+        if (as_words(found) != as_words(wanted)).any():
+            seen = difference(found, wanted)
+            where = f"first at {seen['index']} with bits {seen['bits']}"
+            raise WrongResult(f"{what} differs in {seen['wrong_elements']} elements; {where}", evidence=seen)

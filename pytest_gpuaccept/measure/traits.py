@@ -28,6 +28,7 @@ class Traits(NamedTuple):
     unit: str
     code: str | None = None
     """The fault type of a bad value."""
+    words: str = ""
 
 
 @cache
@@ -42,13 +43,15 @@ def traits(stem: str) -> Traits:
     """The traits of a name without its rank. For another tool's metric, words such as ``time`` give ``better``."""
     name, scale = contract(stem)
     if name == FABRIC_METRIC:  # the scan has judged it already, and no node's own run gives it
-        return Traits(True, False, Better.HIGHER, "GB/s", "slow_fabric")
+        return Traits(True, False, Better.HIGHER, "GB/s", "slow_fabric", "all-reduce between nodes")
     if metric := _declared().get(name):
         speed = not metric.optional and metric.unit not in _NOT_SPEEDS
-        return Traits(True, speed, metric.better, metric.unit if scale == 1 else "GB/s", metric.code)
+        return Traits(
+            True, speed, metric.better, metric.unit if scale == 1 else "GB/s", metric.code, metric.words
+        )
     if kind := foreign(stem):
         of_our_ports = for_any_port(f"{stem}:0") is not None
-        return Traits(of_our_ports, kind.better is not None, kind.better, kind.unit, kind.code)
+        return Traits(of_our_ports, kind.better is not None, kind.better, kind.unit, kind.code, kind.words)
     last = stem.rpartition("/")[2].lower()
     better = Better.LOWER if _LOWER.search(last) else Better.HIGHER if _HIGHER.search(last) else None
     return Traits(False, last != "return_code", better, "")

@@ -37,6 +37,18 @@ class Lifetime(Enum):
     RETEST = "it is measured again"
     HOST_COPY = "the GPU copies to and from the host again"
     WHOLE_RUN = "a whole run repeats the benchmark that found it, or the part is replaced"
+    LOAD = "one run bears the same load to its end"
+
+
+class Waivable(Enum):
+    """Which findings of a type a waiver can cover. It accepts what is known, and never a result that is missing."""
+
+    NEVER = "it stands for a result that is missing"
+    BROKEN_RULE = "those that are a broken rule, and no error"
+    ONCE_CARRIED = (
+        "an error too, but only in a later run, since it ends its benchmark and so leaves figures missing"
+    )
+    ALWAYS = "an error too"
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,9 @@ class FaultType:
     """The code that applies instead when the finding is not on a GPU."""
     explained_by: tuple[str, ...] = ()
     """On the whole node, it needs no cause of its own once a part whose label starts so has one."""
+    then: Action | None = None
+    """The action if it comes back after ``action``. By default that is the next more drastic one."""
+    waivable: Waivable = Waivable.BROKEN_RULE
 
     @property
     def guess(self) -> bool:
@@ -60,7 +75,8 @@ class FaultType:
 
 _RERUN, _FIX, _RESET, _REBOOT, _RESEAT, _REPLACE = Action
 _DAMAGE, _DRIVER, _WRONG, _STATE, _SYMPTOM, _NO_EVIDENCE = Rank
-_RUN, _, _HOST_COPY, _WHOLE_RUN = Lifetime
+_RUN, _, _HOST_COPY, _WHOLE_RUN, _LOAD = Lifetime
+_NEVER, _ONCE_CARRIED, _ALWAYS = Waivable.NEVER, Waivable.ONCE_CARRIED, Waivable.ALWAYS
 _ANY_PART, _A_PORT = ("",), ("ib",)
 
 UNKNOWN = FaultType("", _RERUN, "see what the check says, then rerun it", _NO_EVIDENCE)
@@ -73,15 +89,23 @@ FAULT_TYPES = (
     FaultType("host_memory_error", _REPLACE, "replace the DIMM that the log names", _DAMAGE),
     FaultType("gpu_lost", _REBOOT, "reboot; reseat the card if it recurs", _DRIVER),
     FaultType("needs_reboot", _REBOOT, "reboot; reseat the card if it recurs", _DRIVER),
-    FaultType("memory_error", _RESET, "reset the GPU; replace it if it recurs", _DRIVER),
-    FaultType("wrong_transfer", _RESET, "reset the GPUs; replace the part if it recurs", _WRONG, _WHOLE_RUN),
-    FaultType("wrong_result", _REPLACE, "replace it: it gives wrong results without an error", _WRONG, _WHOLE_RUN),
-    FaultType("needs_reset", _RESET, "reset the GPU; replace it if it recurs"),
+    FaultType("memory_error", _RESET, "reset the GPU; replace it if it recurs", _DRIVER, then=_REPLACE),
+    FaultType("wrong_transfer", _RESET, "reset the GPUs; replace the part if it recurs", _WRONG, _WHOLE_RUN, then=_REPLACE, waivable=_ONCE_CARRIED),
+    FaultType("wrong_result", _REPLACE, "replace it: it gives wrong results without an error", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
+    FaultType("wrong_step", _RESET, "reset the GPU and rerun; replace it if it gets the step wrong again", _WRONG, _WHOLE_RUN, then=_REPLACE, waivable=_ONCE_CARRIED),
+    FaultType("outvoted", _RESET, "reset the GPU and rerun; replace it if it is outvoted again", _WRONG, then=_REPLACE, waivable=_ONCE_CARRIED),
+    FaultType("split_vote", _RERUN, "one of the two is wrong; run both again with a third like node"),
+    FaultType("unlike_results", _FIX, "compare its libraries and environment with the other nodes'; no card is at fault"),
+    FaultType("node_died", _RESEAT, "read the BMC's event log, and check the supplies, their cables and the cooling", _SYMPTOM, _LOAD),
+    FaultType("suspect_card", _REPLACE, "replace it, unless the same software is as wrong on another card", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
+    FaultType("wrong_by_setup", _FIX, "stop MPS, and check the software that the devices run; return no card for this", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
+    FaultType("unconfirmed_result", _RERUN, "rerun it, and compare its digests with those of a like node", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
+    FaultType("needs_reset", _RESET, "reset the GPU; replace it if it recurs", then=_REPLACE),
     FaultType("machine_check", _REBOOT, "reboot; have the CPU and its board checked if it recurs"),
     FaultType("host_pcie_error", _RESEAT, "reseat the device at that address, or its riser"),
-    FaultType("adapter_failed", _REBOOT, "reboot; replace the adapter if it recurs"),
+    FaultType("adapter_failed", _REBOOT, "reboot; replace the adapter if it recurs", then=_REPLACE),
     FaultType("wrong_host", _RESEAT, "find the missing CPU or DIMM, and check the BIOS's settings"),
-    FaultType("fabric_degraded", _RESET, "reset the GPU; check the NVLink switches and cables if it stays"),
+    FaultType("fabric_degraded", _RESET, "reset the GPU; check the NVLink switches and cables if it stays", then=_RESEAT),
     FaultType("fabric_manager", _FIX, "start nvidia-fabricmanager, in the driver's version", lifetime=_RUN),
     FaultType("gpu_busy", _FIX, "stop that process, then rerun", lifetime=_RUN),
     FaultType("setup", _FIX, "mend the set-up; the hardware is not at fault", lifetime=_RUN),
@@ -90,12 +114,16 @@ FAULT_TYPES = (
     FaultType("no_gpudirect", _FIX, "load nvidia-peermem or use a driver with DMA-BUF, and check NCCL_NET_GDR_LEVEL"),
     FaultType("rdma_unused", _FIX, "give NCCL libibverbs and the ports' files in /dev/infiniband, and check NCCL_IB_HCA"),
     FaultType("idle_port", _FIX, "check the PCI topology that NCCL sees; a VM may need NCCL_TOPO_FILE"),
+    FaultType("unlike_fleet", _FIX, "bring it in line with the other nodes", lifetime=_RUN),
+    FaultType("software_change", _FIX, "roll that change back on one node and rerun; the hardware is not at fault", lifetime=_RUN),
+    FaultType("shared_change", _FIX, "look at what the nodes share, such as settings, power and cooling", lifetime=_RUN),
+    FaultType("suspect_software", _FIX, "roll that change back and rerun, before touching the hardware", _SYMPTOM, _RUN),
     FaultType("wrong_card", _REPLACE, "put in the right card"),
-    FaultType("missing_gpu", _RESEAT, "find the missing GPU, or correct --gpu-count"),
+    FaultType("missing_gpu", _RESEAT, "find the missing GPU, or correct --gpu-count", waivable=_ALWAYS),
     FaultType("wrong_node", _FIX, "check that this is the right node and baseline"),
     FaultType("pcie_link", _RESEAT, "reseat the card or riser", lifetime=_HOST_COPY),
     FaultType("pcie_errors", _RESEAT, "reseat the card or riser"),
-    FaultType("links_down", _RESET, "reset the GPUs; reseat this one if the links stay down"),
+    FaultType("links_down", _RESET, "reset the GPUs; reseat this one if the links stay down", then=_RESEAT),
     FaultType("link_errors", _RESEAT, "reseat the card or its bridge"),
     FaultType("power_brake", _RESEAT, "check its power cables and the supplies"),
     FaultType("overheating", _RESEAT, "check the airflow, and reseat its heatsink or cold plate"),
@@ -105,19 +133,35 @@ FAULT_TYPES = (
     FaultType("adapter_slot", _RESEAT, "reseat the adapter or its riser, or move it to a full slot"),
     FaultType("missing_adapter", _RESEAT, "find the missing adapter, or list the ports in rdma_ports"),
     FaultType("used_card", _RERUN, "ask the supplier whether the card is new", _NO_EVIDENCE),
-    FaultType("unfinished", _RERUN, "run the gate again", lifetime=_RUN),
+    FaultType("unfinished", _RERUN, "run the gate again", lifetime=_RUN, waivable=_NEVER),
     FaultType("node_unreachable", _RERUN, "see that it is up and free, then rerun it"),
     FaultType("fabric_setup", _FIX, "let the nodes reach each other's ports, and check NCCL's settings"),
     FaultType("node_silent", _REBOOT, "look at its console, and reboot it", _SYMPTOM),
+    FaultType("rank_failed", _REBOOT, "read its fabric log and its kernel log, and reboot it", _SYMPTOM),
     FaultType("slow_fabric", _RESEAT, "check its cables and its switch ports", _SYMPTOM),
-    FaultType("benchmark_failed", _RESET, "reset the GPU and rerun", _SYMPTOM, off_gpu="unexplained"),
+    FaultType("slow_rail", _RESEAT, "check that adapter, its cable and its switch port", _SYMPTOM, waivable=_ALWAYS),
+    FaultType("slow_switch", _RESEAT, "check that rail's switch and its uplinks; the nodes are not at fault", _SYMPTOM),
+    FaultType("slow_links", _RESEAT, "check the links between the switches, and their routing", _SYMPTOM),
+    FaultType("slow_throughout", _FIX, "check the switches' settings, the ports' rates and NCCL's settings", _SYMPTOM),
+    FaultType("slow_pair", _RERUN, "run each of them beside a good node", _SYMPTOM),
+    FaultType("wrong_in_cluster", _RERUN, "rerun the scan, and burn in the nodes of that trial", _WRONG, waivable=_ONCE_CARRIED),
+    FaultType("no_clique", _FIX, "check nvidia-imex and the rack's NVLink partition, then reseat the tray"),
+    FaultType("slow_tray", _RESEAT, "reseat the tray, and check its NVLink cartridge", _SYMPTOM),
+    FaultType("slow_rack", _FIX, "check nvidia-imex, its channels and the rack's NVLink switches", _SYMPTOM),
+    FaultType("failed_training", _RERUN, "read the fabric log, then rerun it with the burn-in", _SYMPTOM),
+    FaultType("straggler", _RESET, "check that GPU's clocks and cooling, and reset it", _SYMPTOM),
+    FaultType("poor_scaling", _RERUN, "compare it with what your own job reaches", _NO_EVIDENCE),
+    FaultType("self_judged", _FIX, "give --fabric-floor", _NO_EVIDENCE),
+    FaultType("left_out", _RERUN, "mend them, then run the fleet with --rerun-rejected", _NO_EVIDENCE),
+    FaultType("benchmark_failed", _RESET, "reset the GPU and rerun", _SYMPTOM, off_gpu="unexplained", waivable=_NEVER),
     FaultType("sagging_speed", _RESEAT, "check its cooling", _SYMPTOM),
+    FaultType("low_power", _RESEAT, "check its power cables, its clocks and its cooling", _SYMPTOM),
     FaultType("slow_host_copy", _RESEAT, "reseat the card or riser", _SYMPTOM, off_gpu="unexplained"),
     FaultType("slow_host_memory", _RESEAT, "check that socket's DIMMs", _SYMPTOM),
     FaultType("slow_adapter", _RESEAT, "reseat the adapter", _SYMPTOM),
     FaultType("bad_disk", _REPLACE, "check that it is the right volume, then replace the disk", _SYMPTOM),
-    FaultType("slow_gpu", _RESET, "reset the GPU; replace it if it stays slow", _SYMPTOM, off_gpu="unexplained"),
-    FaultType("slow_peer_copy", _RESET, "reset the GPU; replace it if it stays slow", _SYMPTOM, off_gpu="slow_collective"),
+    FaultType("slow_gpu", _RESET, "reset the GPU; replace it if it stays slow", _SYMPTOM, off_gpu="unexplained", then=_REPLACE),
+    FaultType("slow_peer_copy", _RESET, "reset the GPU; replace it if it stays slow", _SYMPTOM, off_gpu="slow_collective", then=_REPLACE),
     FaultType("slow_collective", _REBOOT, "reboot and rerun", _SYMPTOM, explained_by=_ANY_PART),
     FaultType("slow_rdma", _REBOOT, "reboot and rerun", _SYMPTOM, explained_by=_A_PORT),
     FaultType("slow_launch", _REBOOT, "reboot and rerun", _SYMPTOM),

@@ -15,6 +15,9 @@ SETUP = "Setup"
 SITE = "Site"
 UNTESTED = "Untested"
 
+WAIVED = "waived:"
+"""What stands before a waived finding's detail in the flat report."""
+
 
 class Kind(str, Enum):
     VIOLATION = "violation"
@@ -67,6 +70,16 @@ class Finding:
     """The UUID or name of the part, by which a later run tells whether it is still installed."""
     doubt: str = ""
     """Why the options may be at fault, and not the node."""
+    carried: bool = False
+    """Whether an earlier run found it, and this one has not."""
+    lasting: bool = False
+    """Whether it stands for as long as its part is installed."""
+    software: str = ""
+    """For a wrong result that a library's bug may explain: the software with which alone it is ``lasting``."""
+    gone: tuple[str, ...] = ()
+    """For parts that the node once had: their PCI slots."""
+    waiver: str = ""
+    """For a waived finding: the waiver's reason and expiry, in words."""
 
 
 def error(

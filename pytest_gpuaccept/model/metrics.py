@@ -37,11 +37,11 @@ class TaskKey(NamedTuple):
 
 
 class Load(NamedTuple):
-    """One task that loaded a part, as the health check after it remembers it."""
+    """One task that loaded a part, as it is remembered by the health check after it, or by a phase itself."""
 
     task: TaskKey
     seconds: float
-    """How long it was set to last. 0 for work that has no set length."""
+    """How long it was set to last: for a phase, its own share of the burn-in. 0 for work that has no set length."""
     copies: bool
     """Whether it used the link to the host."""
 
@@ -66,6 +66,12 @@ class Expected:
     """The fault type of a bad value."""
     suspects: tuple[str, ...] = ()
     """For a figure between two parts: their labels."""
+    words: str = ""
+    """What it measures, for a person. See ``model/words.py`` for the default."""
+    note: str = ""
+    """For a count or a flag: what a value above 0 means. ``{}`` stands for the value."""
+    expected_as: str = ""
+    """A metric of like work, whose expected value serves where this one has none."""
 
 
 @dataclass

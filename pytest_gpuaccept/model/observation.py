@@ -1,12 +1,16 @@
 """What is known of one node before it is judged. Every kind of input becomes this."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_gpuaccept.hardware.devices import Inventory
+from pytest_gpuaccept.hardware.devices import Inventory, port_names
 from pytest_gpuaccept.model.findings import Finding
 from pytest_gpuaccept.model.metrics import Measurement, Ranges, TaskKey, Values
+from pytest_gpuaccept.model.past import Past
+from pytest_gpuaccept.model.waivers import Waiver
+
+_NO_PAST = Past()
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,10 @@ class Coverage:
     """The tasks that an acceptance needs."""
     dropped: Set[TaskKey]
     """Those that the baseline disables, or that do not apply to the node."""
+    borne: Mapping[TaskKey, float] = field(default_factory=dict)
+    """The loads that this run saw to their end without a fault, each with its set length in seconds."""
+    disabled: Collection[str] = ()
+    """The benchmarks that the baseline or the options leave off."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +45,10 @@ class Observation:
     coverage: Coverage | None = None
     """None unless this is a new run on the node. Otherwise these are the results that were judged earlier."""
     record: Path | None = None
+    level: str = ""
+    waivers: Sequence[Waiver] = ()
+    past: Past = _NO_PAST
+
+    @property
+    def port_names(self) -> dict[str, str]:
+        return port_names(self.inventory.ports) if self.inventory else {}

@@ -48,6 +48,8 @@ class Identity(TypedDict, total=False):
     """The benchmarks from outside the package."""
     design: str
     """Those terms of the node's design on which limits depend."""
+    step: str
+    """The user's own step, if there was one: its function's name and a hash of its file."""
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,7 @@ class Record:
     disabled: list[str] = field(default_factory=list)
     """The benchmarks that settings left out. Any other of the level that gave no metric did not apply."""
     baseline: BaselineUsed | None = None
+    finished: str = ""
+    """When its last run ended. Empty if that run was killed, and in a record that does not say."""
+    run: str = ""
+    """A random name for its last run, which tells the checkpoints of one run from those of another."""

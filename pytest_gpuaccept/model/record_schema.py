@@ -45,6 +45,11 @@ class FindingEntry(Struct):
     suspects: tuple[str, ...] = ()
     part_id: str = ""
     doubt: str = ""
+    carried: bool = False
+    lasting: bool = False
+    software: str = ""
+    gone: tuple[str, ...] = ()
+    waiver: str = ""
 
 
 class CauseEntry(Struct):
@@ -57,6 +62,7 @@ class CauseEntry(Struct):
     guess: bool
     details: tuple[str, ...]
     code: str | None = None
+    names: tuple[str, ...] = ()
 
 
 class DeviceEntry(Struct):
@@ -137,6 +143,7 @@ class DesignEntry(Struct, frozen=True):
     hidden_numa: bool = False
     without_nvswitch: str = ""
     without_nvls: str = ""
+    ports_stated: bool = False
 
 
 class NumaEntry(Struct):
@@ -227,12 +234,16 @@ class RecordSummary(Struct, kw_only=True):
     verdict: Decision
     findings: list[FindingEntry]
     warnings: list[FindingEntry] = msgspec.field(default_factory=list)
+    waived: list[FindingEntry] = msgspec.field(default_factory=list)
     causes: list[CauseEntry]
     not_checked: dict[str, str]
     judged: list[tuple[str, str]] = msgspec.field(default_factory=list)
     metrics: dict[str, Any]
     limits: dict[str, tuple[float | None, float | None]] = msgspec.field(default_factory=dict)
+    expected: dict[str, float] = msgspec.field(default_factory=dict)
     started: str
+    finished: str = ""
+    run: str = ""
     identity: Identity
     baseline: BaselineEntry | None = None
     versions: dict[str, str]

@@ -109,6 +109,11 @@ class Row(Packed):
     def names(self) -> dict[str, int]:
         return self._table.columns
 
+    def floats(self) -> list[float]:
+        """All its values at once. One that is absent is a NaN."""
+        values: list[float] = self._table.matrix[self._index].tolist()
+        return values
+
     def texts(self, missing: str) -> list[str]:
         """Each value as a report prints it. It equals ``rounded`` on each, but numpy does the whole row at once."""
         values = self._table.matrix[self._index]

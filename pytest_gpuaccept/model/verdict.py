@@ -27,13 +27,22 @@ class Cause:
     details: tuple[str, ...]
     """The findings that it accounts for."""
     code: str | None = None
+    names: tuple[str, ...] = ()
+    """The targets as the system names them, if any has such a name: ``mlx5_8`` for ``ib5``."""
+
+    @property
+    def parts(self) -> str:
+        return " ".join(self.names or self.targets)
 
     @property
     def hedged(self) -> str:
         return f"{'as a guess, ' * self.guess}{self.advice}"
 
     def __str__(self) -> str:
-        who = " ".join(self.targets) + (f" ({self.identity})" if self.identity else "")
+        identity = self.identity
+        if self.names and identity:  # a port's starts with its name, so the label for -k takes that place
+            identity = ", ".join([*self.targets, *identity.split(", ")[1:]])
+        who = self.parts + (f" ({identity})" if identity else "")
         return f"{who}: {self.summary}; {self.hedged} [{self.action.value}]"
 
 
@@ -51,6 +60,15 @@ class Excerpt:
     """Each other collective, with the reason."""
     places: Mapping[str, str] = field(default_factory=dict)
     """The file and line of each figure."""
+
+
+@dataclass(frozen=True)
+class ReplayedBy:
+    """The baseline by which recorded results were judged anew. Empty if only other results were compared."""
+
+    file: str = ""
+    variant: str = ""
+    digest: str = ""
 
 
 class Decision(Enum):
@@ -77,6 +95,21 @@ class Verdict:
     record: Path | None = None
     """The run record that holds its samples and telemetry."""
     excerpt: Excerpt | None = None
+    waived: Sequence[Finding] = ()
+    """What would reject it or warn, but for a waiver. Every output shows these, marked as waived."""
+    level: str = ""
+    """The level of the run. Empty for results that do not say."""
+    port_names: Mapping[str, str] = field(default_factory=dict)
+    """By label, what the system calls each port. Empty for results that have no inventory."""
+
+    def name_of(self, target: str) -> str:
+        """A part's name for a person."""
+        return self.port_names.get(target, target)
+
+    expected: Mapping[str, float] = field(default_factory=dict)
+    """By metric: its expected value or the baseline's figure, where a rule compares with one."""
+    replayed_by: ReplayedBy | None = None
+    """None for the verdict that the run itself gave."""
 
     @property
     def failures(self) -> list[Finding]:

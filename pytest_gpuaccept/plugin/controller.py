@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import traceback
 from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from pytest_gpuaccept.model.record import Status
 from pytest_gpuaccept.model.record_schema import CauseEntry, FindingEntry
 from pytest_gpuaccept.model.verdict import Decision, Verdict, exit_status, overall
 from pytest_gpuaccept.plugin import given_options, is_dry, without_collections
+from pytest_gpuaccept.plugin.log import Log
 from pytest_gpuaccept.plugin.progress import Bar
 from pytest_gpuaccept.plugin.remote import Server
 from pytest_gpuaccept.plugin.rerun import rerun_command
@@ -81,9 +83,12 @@ class Controller:
                     signal.signal(number, _interrupt)
                     self._config.add_cleanup(partial(signal.signal, number, signal.SIG_DFL))  # type: ignore[arg-type]
         self.service.session = session_for(self._config)
-        if not self._dry and self._config.pluginmanager.has_plugin("terminalreporter"):
-            self._bar = Bar(self.service.session.progress)
+        if not self._dry and (reporter := self._config.pluginmanager.get_plugin("terminalreporter")):
+            by_benchmark = self._config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) == 0  # no -v or -q
+            self._bar = Bar(self.service.session.progress, after_dots=not by_benchmark)
             self._config.add_cleanup(self._bar.close)
+            if by_benchmark:
+                self._config.pluginmanager.register(Log(reporter, self.service, self._bar), "gpuaccept-log")
 
     def pytest_report_header(self) -> str:
         return printable(f"gpuaccept: {self.service.session.describe()}")
@@ -155,9 +160,12 @@ class Controller:
             return [_as_untested(stopped("nothing was checked"))], None
         return [], None
 
+    def _decision(self) -> Decision:
+        return overall(terminal.with_cluster(self._verdicts, self.service.session.cluster))
+
     def _status(self) -> Exit:
         statuses = set(self._statuses.values())
-        decision = overall(self._verdicts)
+        decision = self._decision()
         if decision is Decision.REJECT or Status.FAILED in statuses:
             return Exit.REJECTED
         if Status.PASSED not in statuses or exit_status(self._verdicts) is Exit.NOTHING_SELECTED:
@@ -182,14 +190,15 @@ class Controller:
         try:
             self._verdicts = ours.finish(findings, self._interrupted)
             session.exitstatus = int(status or self._status())
-            decision = overall(self._verdicts)
-            line = terminal.last_line(self._verdicts, ours.options.report)
+            decision = self._decision()
+            line = terminal.last_line(self._verdicts, ours.options.report, ours.cluster)
         except InputError as problem:
-            session.exitstatus, decision, line = (
-                int(Exit.BAD_INPUT),
-                Decision.INCOMPLETE,
-                f"INCOMPLETE: {problem}",
-            )
+            session.exitstatus = int(Exit.BAD_INPUT)
+            decision, line = Decision.INCOMPLETE, f"INCOMPLETE: {problem}"
+        except Exception:  # left to Python it would exit with 1, which says that the node is rejected
+            traceback.print_exc()
+            session.exitstatus = int(Exit.INTERNAL_ERROR)
+            decision, line = Decision.INCOMPLETE, "INCOMPLETE: an internal error of the plugin"
         yield
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
             colour = {Decision.ACCEPT: "green", Decision.REJECT: "red", Decision.INCOMPLETE: "yellow"}[
@@ -202,13 +211,13 @@ class Controller:
         if len(self._verdicts) == 1:  # what stands against the node, and no item of this run has shown
             told = "\n".join(report.longreprtext for report in terminalreporter.stats.get("failed", ()))
             standing = [finding for finding in self._verdicts[0].failures if finding.headline not in told]
-            rerun = rerun_command(self._config, self.service.session.options, standing, None)
+            rerun = rerun_command(self._config, self.service.session.options, self.service, standing, None)
             lines += terminal.explain(
                 standing, rerun if any(f.tasks for f in standing) else None
             ).splitlines()
         if self._verdicts:
             lines += map(printable, self.service.session.judged_as())
-            lines += terminal.table(self._verdicts) + terminal.conclusions(self._verdicts)
+            lines += terminal.overview(self._verdicts, self.service.session.cluster)
         lines += map(printable, self.service.session.outputs)
         if lines:
             terminalreporter.section("gpuaccept")
@@ -224,8 +233,10 @@ class Controller:
                     {
                         "node": v.node,
                         "verdict": v.decision.value,
+                        "level": v.level,
                         "findings": plain(entries(v.findings, FindingEntry)),
                         "warnings": plain(entries(v.warnings, FindingEntry)),
+                        "waived": plain(entries(v.waived, FindingEntry)),
                         "causes": plain(entries(v.causes, CauseEntry)),
                         "not_checked": v.unchecked,
                     }

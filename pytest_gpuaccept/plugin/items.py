@@ -147,7 +147,8 @@ class Items:
         entry = _parameter(item, Entry)
         word = item.callspec.id if entry else item.name  # type: ignore[attr-defined]
         whole = entry and entry.kind is EntryKind.INVENTORY
-        return rerun_command(self._config, self.collection_plan.options, findings, None if whole else word)
+        options = self.collection_plan.options
+        return rerun_command(self._config, options, self.service, findings, None if whole else word)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -173,6 +174,9 @@ class Items:
             item.user_properties.append(("gpu_category", named))  # for --junitxml
             report.user_properties.append(item.user_properties[-1])
             vars(report)["gpuaccept_reason"] = reason.partition("\n")[0][:200] or "it failed"
+            if status is Said.FINDINGS and result:
+                vars(report)["gpuaccept_reason"] = result.findings[0].headline
+                vars(report)["gpuaccept_detail"] = result.findings[0].detail
             status = status if categories else Said.ASSERTION if stated else Said.EXCEPTION
         elif report.skipped and result and result.skip:
             status = Said.DOES_NOT_APPLY

@@ -10,7 +10,7 @@ from pytest_gpuaccept.catalog.benchmark import Subject
 from pytest_gpuaccept.catalog.registry import benchmarks, declarations, fault_types
 from pytest_gpuaccept.errors import suggestion
 from pytest_gpuaccept.model.findings import SITE, UNTESTED
-from pytest_gpuaccept.session.base import Entry
+from pytest_gpuaccept.session.base import Entry, short_name
 
 
 def _unknown(what: str, given: Iterable[object], known: Collection[str]) -> Iterator[str]:
@@ -43,6 +43,7 @@ def refuse_mistakes(node: pytest.Item) -> None:
     """Fail the collection of a test's file if its markers have a mistake. That ends the run as bad input."""
     if mistake := next(_mistakes(node), None):
         file, line, _ = node.location
+        file = str(node.path) if file.startswith("..") else file
         pytest.fail(f"{file}:{(line or 0) + 1}: {node.name}: {mistake}", pytrace=False)
 
 
@@ -67,4 +68,4 @@ def marked(entries: list[Entry], mark: pytest.Mark | None) -> Iterator[tuple[Ent
         elif not mark or (
             mark.kwargs["subject"] == benchmark.subject.value and names.isdisjoint(_without(mark))
         ):
-            yield entry, entry.name.rpartition("_models/pytorch-")[2].replace("/", "-")
+            yield entry, short_name(entry.name).replace("/", "-")

@@ -12,8 +12,10 @@ from pytest_gpuaccept.catalog.registry import declarations
 from pytest_gpuaccept.evaluate.carry_over import lifetime
 from pytest_gpuaccept.model.faults import Lifetime
 from pytest_gpuaccept.model.findings import Finding
+from pytest_gpuaccept.model.metrics import NODE, Load, TaskKey
 from pytest_gpuaccept.options import OPTIONS
 from pytest_gpuaccept.plugin import given_options
+from pytest_gpuaccept.plugin.service import SessionService
 from pytest_gpuaccept.session.base import task_word
 from pytest_gpuaccept.session.options import RunOptions
 
@@ -21,8 +23,28 @@ _MOST_WORDS = 4
 """For more tasks than this, the command is a whole run."""
 
 
+def _is_phase(task: TaskKey) -> bool:
+    return task.benchmark.partition("/")[0] == "burn-in"
+
+
+def _word(task: TaskKey) -> str:
+    """One word selects all of a target's phases, since their names start alike."""
+    return task_word(task._replace(benchmark="burn-in") if _is_phase(task) else task)
+
+
+def _duration(phases: Sequence[Load], service: SessionService) -> float:
+    """The seconds of a burn-in in which each of these phases lasts as long as it did."""
+    shares = service.phase_shares() if phases else {}
+    needed = (each.seconds / shares[each.task.benchmark] for each in phases if each.task.benchmark in shares)
+    return round(max(needed, default=0), 3)
+
+
 def rerun_command(
-    config: pytest.Config, options: RunOptions, findings: Sequence[Finding], item: str | None
+    config: pytest.Config,
+    options: RunOptions,
+    service: SessionService,
+    findings: Sequence[Finding],
+    item: str | None,
 ) -> str:
     """The command that repeats what these findings need, including the load that brought them out.
 
@@ -33,10 +55,11 @@ def rerun_command(
         load = [each for finding in findings for each in finding.load]
         own = [task for finding in findings for task in finding.tasks]
         tasks = [*(() if item else own), *(each.task for each in load)]
-        selected += dict.fromkeys(map(task_word, tasks))
+        selected += dict.fromkeys(map(_word, tasks))
         if len(selected) > _MOST_WORDS or any(lifetime(f.code) is Lifetime.WHOLE_RUN for f in findings):
             selected = []
-        if not selected and not options.on_cpu:
+        needs_all = not selected or any(each.task.target == NODE for each in load)
+        if needs_all and not options.on_cpu:
             given["devices"] = None
         # A finding from an earlier run may need more than this run's level, or a longer burn-in.
         known = [
@@ -44,7 +67,7 @@ def rerun_command(
         ]
         level = max([options.level, *(declaration.benchmark.from_level for declaration in known)])
         given["level"] = str(level) if level > options.level else given["level"]
-        burning = max((each.seconds for each in load if each.task.benchmark == "burn-in"), default=0)
+        burning = _duration([each for each in load if _is_phase(each.task)], service)
         if level is Level.BURN_IN and burning > (options.duration or 0):
             given["duration"] = f"{burning / 3600:g}h" if burning % 3600 == 0 else f"{burning:.10g}s"
     words = config.getini("gpuaccept_command").split() or ["pytest"]

@@ -80,5 +80,8 @@ class SessionService:
     def measure(self, benchmark: str, target: str) -> Result:
         return self.session.measure(benchmark, target)
 
+    def phase_shares(self) -> dict[str, float]:
+        return self.session.phase_shares()
+
     def settle(self) -> None:
         self.session.settle()

@@ -16,6 +16,7 @@ from pytest_gpuaccept.model.findings import (
     SETUP,
     SITE,
     UNTESTED,
+    WAIVED,
     Finding,
     error,
 )
@@ -46,6 +47,8 @@ def _flat_findings(details: list[str], categories: list[str]) -> list[Finding]:
             candidates = [FAILED_TEST if metric else UNTESTED]
         elif metric and "/return_code" in metric and FAILED_TEST in categories:
             candidates = [FAILED_TEST]
+        elif detail.startswith("previous("):  # a change that many nodes share
+            candidates = [SETUP]
         elif untyped.is_by_rule(detail):
             candidates = ruled if _OF_HEALTH.match(detail) else of_speeds
         else:
@@ -67,14 +70,16 @@ def flat_verdict(content: Mapping[str, Any], node: str, place: str) -> Verdict |
     if "diagnosis/accept" not in content and not categories:
         return None
     details = _DETAIL.findall(_listed(content.get("diagnosis/issue_details")))
-    findings = _flat_findings(details, categories)
+    excused = [detail.removeprefix(WAIVED) for detail in details if detail.startswith(WAIVED)]
+    waived = [replace(f, waiver="as the report says") for f in _flat_findings(excused, [])]
+    findings = _flat_findings([detail for detail in details if not detail.startswith(WAIVED)], categories)
     unexplained = set(categories) - {finding.category for finding in findings}
     if not findings and not categories and str(content["diagnosis/accept"]).lower() not in ("true", "1"):
         unexplained = {FAILED_TEST}
     for category in sorted(unexplained):
         finding = error("recorded", "the report that was read rejects it", category, None)
         findings.append(replace(finding, by_rule=category not in (*_NOT_LIMITS, FAILED_TEST)))
-    return Verdict(node, {}, findings)
+    return Verdict(node, {}, findings, waived=waived)
 
 
 def merged(first: Verdict | None, second: Verdict | None) -> Verdict | None:

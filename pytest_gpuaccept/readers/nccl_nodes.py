@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -41,7 +41,10 @@ class LoggedNode:
     versions: set[str] = field(default_factory=set)
     """Of NCCL."""
     setup: RunSetup | None = None
-    """None if the tests ended before they had listed the GPUs."""
+    """None if the tests ended before they had listed the GPUs, or if it ran only with other nodes."""
+    host: str = ""
+    between: list[str] = field(default_factory=list)
+    """Each of its figures between nodes that was judged, in words."""
 
 
 class _Key(NamedTuple):
@@ -54,20 +57,15 @@ class _Key(NamedTuple):
     file: str
 
 
-def _refuse_other_runs(test: LoggedTest) -> None:
-    """Our figures are for all ranks in one group, on like GPUs of one node."""
-    hosts, models = (sorted({getattr(rank, name) for rank in test.ranks}) for name in ("host", "model"))
+def refuse_other_runs(test: LoggedTest) -> None:
+    """Our figures are for all ranks in one group, on like GPUs."""
+    hosts, models = Counter(rank.host for rank in test.ranks), sorted({rank.model for rank in test.ranks})
     numbers = sorted(rank.number for rank in test.ranks)
-    if len(hosts) > 1:
-        problem = (
-            f"this test ran on {len(hosts)} nodes together ({some(hosts, 3)}), and only logs of one node"
-            " can be judged; run it on each node alone"
-        )
-    elif len(models) > 1:
+    if len(models) > 1:
         problem = f"this test ran on unlike GPUs ({some(models, 3)}), for which there is no figure"
     elif any(rank.group for rank in test.ranks):
         problem = "this test split its GPUs into groups, for which there is no figure; unset NCCL_TESTS_SPLIT"
-    elif len(numbers) > _MOST_GPUS:
+    elif max(hosts.values(), default=0) > _MOST_GPUS:
         problem = f"this test lists more than the limit of {_MOST_GPUS} GPUs"
     elif test.rows and (not numbers or numbers != list(range(len(numbers)))):
         problem = "the lines under 'Using devices' do not list each rank once; give the whole log of one run"
@@ -110,7 +108,7 @@ def _is_wrong(test: LoggedTest, row: LogRow, name: str) -> bool:
     return any(half.wrong and half.wrong > allowed for half in halves)
 
 
-def _findings(test: LoggedTest, name: str) -> Iterator[Finding]:
+def logged_findings(test: LoggedTest, name: str) -> Iterator[Finding]:
     def found(reason: str, category: str, code: str, place: str) -> Finding:
         finding = error("nccl-tests", f"{name} {reason}", category, code)
         return replace(finding, evidence={"log": place})
@@ -131,9 +129,14 @@ def _nominal(size: int, ranks: int) -> int | None:
     return power if size == power or power - size < min(16 * ranks, power // 100) else None
 
 
+def is_usual(row: LogRow) -> bool:
+    """Whether it is a floating-point sum or copy."""
+    return row.type in _TYPES and row.reduction in _REDUCTIONS
+
+
 def _add_row(node: LoggedNode, row: LogRow, name: str, ranks: int) -> None:
     """Of a row's halves, and of repeats, the slowest counts. All-to-all does not work in place."""
-    if row.type not in _TYPES or row.reduction not in _REDUCTIONS or not (size := _nominal(row.size, ranks)):
+    if not is_usual(row) or not (size := _nominal(row.size, ranks)):
         return
     half = min(row.halves[:1] if name == "alltoall" else row.halves, key=lambda half: half.busbw)
     stem = f"nccl-bw/{name}_{size}"
@@ -151,7 +154,7 @@ def _add_test(node: LoggedNode, test: LoggedTest) -> None:
         try:
             name, by_file = operation(test)
         except InputError:
-            if not (findings := list(_findings(test, name))):
+            if not (findings := list(logged_findings(test, name))):
                 raise
             node.findings += findings  # these reject it, whichever collective it was
             return
@@ -164,7 +167,7 @@ def _add_test(node: LoggedNode, test: LoggedTest) -> None:
             _add_row(node, row, name, ranks)
     if test.nccl:
         node.versions.add(".".join(map(str, test.nccl)))
-    node.findings += _findings(test, name)
+    node.findings += logged_findings(test, name)
 
 
 def _setup(key: _Key, count: int, names: tuple[str, ...]) -> RunSetup:
@@ -188,7 +191,7 @@ def logged_nodes(tests: Sequence[LoggedTest]) -> list[LoggedNode]:
     """Like nodes share one set-up, so that their rules are bound once."""
     by_key: dict[_Key, list[LoggedTest]] = defaultdict(list)
     for test in tests:
-        _refuse_other_runs(test)
+        refuse_other_runs(test)
         by_key[_key(test, tests)].append(test)
     by_host = defaultdict(list)
     for key in by_key:
@@ -196,7 +199,7 @@ def logged_nodes(tests: Sequence[LoggedTest]) -> list[LoggedNode]:
     nodes: list[LoggedNode] = []
     setups: dict[tuple[object, ...], RunSetup] = {}
     for key, own in by_key.items():
-        nodes.append(node := LoggedNode(_name(key, by_host[key.host]), own[0].place))
+        nodes.append(node := LoggedNode(_name(key, by_host[key.host]), own[0].place, host=key.host))
         for test in own:
             _add_test(node, test)
         if count := max(len(test.ranks) for test in own):

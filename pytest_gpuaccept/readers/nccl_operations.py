@@ -15,7 +15,7 @@ _OTHERS = ("alltoallv", "sendrecv", "hypercube", "broadcast", "reduce", "gather"
 _NAME = re.compile("|".join(sorted((*OURS, *_OTHERS), key=len, reverse=True)))
 
 
-def _named_in(text: str) -> set[str]:
+def named_in(text: str) -> set[str]:
     return set(_NAME.findall(re.sub(r"[-_ ]", "", text.lower()).replace("all2all", "alltoall")))
 
 
@@ -51,7 +51,7 @@ def _by_columns(test: LoggedTest) -> set[str]:
 def operation(test: LoggedTest) -> tuple[str, bool]:
     """The collective of a test that has rows, and whether it took the file's name to tell."""
     ranks, ratio = len(test.ranks), _ratio(test)
-    if len(named := _named_in(test.program)) == 1:
+    if len(named := named_in(test.program)) == 1:
         name = named.pop()
         if name in OURS and ratio and ratio[0] > _factor(name, ranks) + ratio[1]:
             raise InputError(
@@ -71,7 +71,7 @@ def operation(test: LoggedTest) -> tuple[str, bool]:
         )
     if len(possible) == 1 or possible.isdisjoint(OURS):
         return " or ".join(sorted(possible)), False
-    if len(named := _named_in(test.path.name)) == 1 and named <= possible:
+    if len(named := named_in(test.path.name)) == 1 and named <= possible:
         return named.pop(), True
     raise InputError(
         f"{test.place}: the log does not name its test, which may be {' or '.join(sorted(possible))};"

@@ -36,6 +36,10 @@ _FAILURE = re.compile(
 _LIBRARY = re.compile(r"nccl-library=(\d{1,2})(\d\d)(\d\d)\b|nccl-library=(\d)(\d)(\d\d)\b")
 _VERSION = re.compile(r"NCCL (?:version|Tests compiled with NCCL) (\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?")
 _DEBUG = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL [A-Z]+ ")
+_ADAPTER = re.compile(
+    r"(?<!\S)([\w.-]+):\d+:\d+ \[\d+\] NCCL INFO NET/IB : Made virtual device \[\d+\] name=([\w.-]+) speed=(\d{4,7}) "
+)
+_OVER_NVLINK = re.compile(r"NCCL INFO comm .* MNNVL 1")
 _NUMBER = re.compile(r"N/A|[-+]?(?:nan|inf|\d[\d.,]*(?:e[-+]?\d+)?)")
 _CHECKS = ("#wrong", "error", "res")
 _FEWEST_FIGURES = 6
@@ -88,6 +92,10 @@ class LoggedTest:
     failed_host: str = ""
     last_place: str = ""
     """Where its failure or its summary is, and else its last line."""
+    adapters: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By host and adapter, the rate in Gb/s. Only NCCL's own INFO lines give it."""
+    over_nvlink: bool = False
+    """Whether those lines show NVLink between nodes."""
 
 
 def _bare(line: str) -> str:
@@ -170,6 +178,10 @@ class _Parser:
             if found := opening.match(text):
                 test = self._begin(place) if stage <= self._stage else self._open_test(place)
                 test.program, self._stage = found.groupdict().get("program", test.program), stage
+        if self.tests and "NCCL INFO" in text:
+            self.tests[-1].over_nvlink |= bool(_OVER_NVLINK.search(text))
+            for host, adapter, mbps in _ADAPTER.findall(text):
+                self.tests[-1].adapters.setdefault(host, {})[adapter] = int(mbps) / 1000
         if version := _LIBRARY.search(text) or _VERSION.search(text):
             self._take_version(tuple(int(part) for part in version.groups() if part))
         elif (rank := _RANK.match(text)) and line.endswith("\n"):  # or the model's name may be cut short

@@ -17,7 +17,7 @@ import numpy as np
 
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.files.json_stream import json_values
-from pytest_gpuaccept.files.layout import READABLE
+from pytest_gpuaccept.files.layout import ARCHIVED_RECORD, READABLE
 from pytest_gpuaccept.files.spreadsheet import csv_rows, unguarded, with_decimal_points
 from pytest_gpuaccept.files.text import decimal, read_lines
 from pytest_gpuaccept.model.metrics import Ranges
@@ -25,9 +25,25 @@ from pytest_gpuaccept.model.record_schema import RecordSummary
 from pytest_gpuaccept.model.table import ABSENT, NOT_FINITE, Floats, Row, Table
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.readers.flat_report import flat_verdict, merged
+from pytest_gpuaccept.readers.makeup import NCCL, Makeup, makeup
+from pytest_gpuaccept.readers.nccl_between import (
+    JointTest,
+    from_log,
+    from_summary,
+    joined,
+    peek_for_summary,
+    spans_nodes,
+)
 from pytest_gpuaccept.readers.nccl_nodes import LoggedNode, logged_nodes
 from pytest_gpuaccept.readers.nccl_tests import LoggedTest, logged_tests
-from pytest_gpuaccept.readers.run_record import RunSetup, checked, is_record, run_setup, stated_verdict
+from pytest_gpuaccept.readers.run_record import (
+    RunSetup,
+    checked,
+    is_record,
+    read_content,
+    run_setup,
+    stated_verdict,
+)
 from pytest_gpuaccept.readers.sources import Source, peek_for_log, record_behind, sources
 from pytest_gpuaccept.wording import some
 
@@ -35,7 +51,10 @@ MAX_CHARACTERS = 256 * 2**20
 """The longest line, and the longest JSON object for one node."""
 MAX_METRICS = 16_000
 """The most metric names, over all nodes. A spreadsheet has room for few more columns."""
+UNLIKE_FLEET = "unlike_fleet"
+"""The code of a warning that holds only beside the other nodes, so that a stored one is not read."""
 
+_UNKNOWN = Makeup()
 _NO_VALUE = {"", "n/a", "#n/a", "na", "null", "none", "-"}
 _TOTALS = ("total", "sum", "average", "mean", "median")
 _NOT_FINITE = {"#div/0!", "#value!", "#num!", "#ref!", "nan", "inf", "-inf", "infinity", "-infinity"}
@@ -57,6 +76,7 @@ class NodeResults:
     """The hardware and options of its run. Only a run record or a log gives them."""
     log: LoggedNode | None = None
     """The rest of what its nccl-tests logs say."""
+    makeup: Makeup = _UNKNOWN
 
 
 def _is_metric(key: str) -> bool:
@@ -100,8 +120,12 @@ def _alike(first: Floats, second: Floats) -> bool:
 class Recorded:
     """The nodes in files and directories. Where a flat report's run records lie beside it, they are read too."""
 
-    def __init__(self, paths: Iterable[Path], with_logs: bool = False) -> None:
-        """Logs of nccl-tests are read only ``with_logs``, and where there are no other results."""
+    def __init__(self, paths: Iterable[Path], with_logs: bool = False, with_joint: bool = False) -> None:
+        """Logs of nccl-tests are read only ``with_logs``, and where there are no other results.
+
+        Tests that several nodes ran together are refused, unless ``with_joint``.
+        """
+        self.joint_tests: list[JointTest] = []
         self.table = Table()
         self.notes: list[str] = []
         self.nodes: list[NodeResults] = []
@@ -110,6 +134,7 @@ class Recorded:
         self._keys: list[str] = []
         self._layout: tuple[list[str], list[bool], list[str]] = [], [], []
         self._limits: Ranges = {}
+        self._expected: dict[str, float] = {}
         self._setups: dict[bytes, RunSetup] = {}
         self._tests: list[LoggedTest] = []
         paths = list(paths)
@@ -127,24 +152,38 @@ class Recorded:
         else:
             for source in found_logs:
                 self._read(source)
-        self.from_logs = bool(self._tests)
+        self.from_logs = bool(self._tests or self.joint_tests)
         if self.from_logs:
-            self._add_logged_nodes(with_logs)
+            self._add_logged_nodes(with_logs, with_joint)
             return
         if len({node.node for node in self.nodes}) < len(self.nodes):
             self._merge_copies()
         if not self.table.columns and not any(node.stated for node in self.nodes):
             raise InputError(f"{paths[0]}:1: no results in the file; {_EXPECTED}")
 
-    def _add_logged_nodes(self, allowed: bool) -> None:
+    def _add_logged_nodes(self, allowed: bool, with_joint: bool) -> None:
+        place = self._tests[0].place if self._tests else self.joint_tests[0].place
         if self.nodes or not allowed:
             raise InputError(
-                f"{self._tests[0].place}: this is a log of nccl-tests, which can only be judged against a"
+                f"{place}: this is a log of nccl-tests, which can only be judged against a"
                 " baseline, and apart from other results"
             )
-        for log in logged_nodes(self._tests):
+        self.joint_tests = joined(
+            [from_log(test) for test in self._tests if spans_nodes(test)], self.joint_tests
+        )
+        if self.joint_tests and not with_joint:
+            first = self.joint_tests[0]
+            raise InputError(
+                f"{first.place}: this test ran on {len(first.nodes)} nodes together; judge it with gpuaccept diagnose"
+            )
+        logs = logged_nodes([test for test in self._tests if not spans_nodes(test)])
+        places = {host: test.place for test in reversed(self.joint_tests) for host in test.nodes}
+        others = sorted(places.keys() - {log.host for log in logs})
+        for log in (*logs, *(LoggedNode(host, places[host], host=host) for host in others)):
             metrics = self._metrics(log.values, log.place)
-            self.nodes.append(NodeResults(log.name, metrics, log.place, setup=log.setup, log=log))
+            versions = {NCCL: " and ".join(sorted(log.versions))} if log.versions else {}
+            made = Makeup(log.setup.model if log.setup else "", versions=versions)
+            self.nodes.append(NodeResults(log.name, metrics, log.place, None, log.setup, log, made))
             self.notes += (note for note in dict.fromkeys(log.notes) if note not in self.notes)
 
     def _objects(self, path: Path, lines: Iterator[str]) -> Iterator[tuple[Any, str]]:
@@ -165,8 +204,15 @@ class Recorded:
 
     def _read(self, source: Source) -> None:
         path, lines = source.path, read_lines(source.path, MAX_CHARACTERS)
+        if path.name == ARCHIVED_RECORD:
+            self.nodes.append(self._of_record(read_content(path), path, str(path)))
+            return
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path}: a workbook cannot be read; save the sheet as CSV")
+        is_summary, lines = peek_for_summary(lines)
+        if is_summary:
+            self.joint_tests += from_summary(path, lines, self.notes.append)
+            return
         is_log, lines = (False, lines) if path.suffix.lower() in READABLE else peek_for_log(lines)
         if is_log:
             self._tests += logged_tests(path, lines)
@@ -191,6 +237,7 @@ class Recorded:
                 node = self._of_flat(content, place, None if second else source.name)
                 if node.stated and (behind := record_behind(source.path, node.stated, not second)):
                     node.stated, node.setup = self._from_record(*behind)
+                    node.makeup = makeup(behind[0])
                     self._records.add(behind[1])
             self.nodes.append(node)
 
@@ -209,6 +256,7 @@ class Recorded:
                     f"{node.place}: the node '{node.node}' is also at {first.place}, with other values"
                 )
             first.stated, first.setup = merged(first.stated, node.stated), first.setup or node.setup
+            first.makeup = node.makeup if first.makeup is _UNKNOWN else first.makeup
         rows = self.table.keep_only(list(kept.values()))
         self.nodes = [
             replace(self.nodes[index], metrics=row) for index, row in zip(kept.values(), rows, strict=True)
@@ -218,9 +266,13 @@ class Recorded:
         """A record's verdict and set-up. Nodes with equal limits or set-ups share one object, to save memory."""
         if file.limits != self._limits:
             self._limits = file.limits
+        if file.expected != self._expected:
+            self._expected = file.expected
+        file.warnings = [warning for warning in file.warnings if warning.code != UNLIKE_FLEET]
         setup = run_setup(file)
         shared = self._setups.setdefault(msgspec.msgpack.encode(setup), setup) if setup else None
-        return replace(stated_verdict(file, path), metrics={}, limits=self._limits), shared
+        stated = stated_verdict(file, path)
+        return replace(stated, metrics={}, limits=self._limits, expected=self._expected), shared
 
     def _metrics(self, content: dict[str, Any], place: str) -> Row:
         if (keys := list(content)) != self._keys:
@@ -236,9 +288,8 @@ class Recorded:
 
     def _of_record(self, content: dict[str, Any], path: Path, place: str) -> NodeResults:
         file = checked(content, path, RecordSummary)
-        return NodeResults(
-            file.node, self._metrics(file.metrics, place), place, *self._from_record(file, path)
-        )
+        metrics = self._metrics(file.metrics, place)
+        return NodeResults(file.node, metrics, place, *self._from_record(file, path), makeup=makeup(file))
 
     def _of_flat(self, content: dict[str, Any], place: str, default_name: str | None) -> NodeResults:
         metrics = self._metrics(content, place)

@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.hardware.devices import Inventory, ProcessLimits
+from pytest_gpuaccept.files.layout import ARCHIVED_RECORD
+from pytest_gpuaccept.files.packed import unpacked
+from pytest_gpuaccept.hardware.devices import Inventory, Port, ProcessLimits, port_names
 from pytest_gpuaccept.model import record_schema as schema
 from pytest_gpuaccept.model.findings import UNFINISHED, Finding
 from pytest_gpuaccept.model.metrics import Fault, Load, Measurement, Reading, TaskKey
@@ -62,7 +64,7 @@ def as_record(path: Path) -> Iterator[None]:
         RecursionError,
     ) as error:
         cause = error.strerror if isinstance(error, OSError) else error
-        raise InputError(f"{path}: not a run record ({cause}); a whole run replaces it") from None
+        raise InputError(f"{path}: not a run record ({cause})") from None
 
 
 def is_record(content: dict[str, Any]) -> bool:
@@ -71,13 +73,15 @@ def is_record(content: dict[str, Any]) -> bool:
 
 def read_content(path: Path, sent: bytes | None = None) -> dict[str, Any]:
     """The file as plain JSON, or the bytes that were ``sent`` for it."""
+    if sent is None and path.name == ARCHIVED_RECORD:
+        sent = unpacked(path)
     with as_record(path):
         return msgspec.json.decode(path.read_bytes() if sent is None else sent, type=dict[str, Any])
 
 
 def checked(content: dict[str, Any], path: Path, kind: type[_Summary]) -> _Summary:
     if content.get("format", schema.FORMAT) != schema.FORMAT:
-        raise InputError(f"{path}: format {content['format']} is not one that this release reads")
+        raise InputError(f"{path}: format {content['format']!r} is not one that this release reads")
     with as_record(path):
         file = msgspec.convert(content, kind, str_keys=True)
         if not file.node.strip() or datetime.fromisoformat(file.started).tzinfo is None:
@@ -97,7 +101,7 @@ def _baseline(file: schema.RecordSummary) -> BaselineUsed:
 
 def _finding(entry: schema.FindingEntry, file: schema.RecordSummary) -> Finding:
     if entry.kind:
-        return converted(entry, Finding)
+        return converted(msgspec.structs.replace(entry, by_rule=bool(entry.by_rule)), Finding)
     finding = untyped.typed(entry.category, entry.detail, entry.headline, entry.target, entry.metric)
     inventory = _inventory(file)
     part = inventory.part(entry.target) if inventory else None
@@ -118,7 +122,11 @@ def stated_verdict(file: schema.RecordSummary, path: Path) -> Verdict:
         causes=[converted(entry, Cause) for entry in file.causes],
         unchecked=file.not_checked,
         limits=file.limits,
+        expected=file.expected,
         record=path,
+        waived=[_finding(entry, file) for entry in file.waived],
+        level=file.identity.get("level", ""),
+        port_names=port_names([converted(port, Port) for port in file.inventory.ports]),
     )
 
 
@@ -185,6 +193,8 @@ def read_record(path: Path, sent: bytes | None = None) -> tuple[Record, Verdict]
             outcomes={key: converted(entry, Outcome) for key, entry in file.outcomes.items()},
             disabled=file.disabled,
             baseline=_baseline(file),
+            finished=file.finished,
+            run=file.run,
         )
         verdict = stated_verdict(file, path)
         return (record, verdict) if "warnings" in content else untyped.migrated(record, verdict)

@@ -10,7 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.files.layout import AUTOTUNE, READABLE, node_record_path, record_path
+from pytest_gpuaccept.files.layout import (
+    ARCHIVED_RECORD,
+    AUTOTUNE,
+    READABLE,
+    RUNS_FOLDER,
+    cluster_path,
+    is_cluster_record,
+    is_history,
+    node_record_path,
+    record_path,
+)
 from pytest_gpuaccept.files.text import read_lines
 from pytest_gpuaccept.model.record_schema import RecordSummary
 from pytest_gpuaccept.model.verdict import Verdict
@@ -75,7 +85,7 @@ def _in_directory(folder: Path, warn: Callable[[str], None]) -> Iterator[Source]
     other_logs: list[Path] = []
     for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(root)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in folders if not (name.startswith(".") or is_history(here / name)))
         if (real := here.resolve()) in visited:
             folders.clear()
             continue
@@ -88,6 +98,8 @@ def _in_directory(folder: Path, warn: Callable[[str], None]) -> Iterator[Source]
         if f"{_SUPERBENCH}.json" in names and _SUPERBENCH_RAW in folders:
             folders.remove(_SUPERBENCH_RAW)
         for path in (here / name for name in sorted(names) if not name.startswith((".", AUTOTUNE))):
+            if is_cluster_record(path):
+                continue
             if path.suffix.lower() in READABLE:
                 if not path.is_file():  # reading a pipe would wait for ever
                     raise InputError(f"{path}: cannot be read: it is not a regular file")
@@ -107,9 +119,17 @@ def _in_directory(folder: Path, warn: Callable[[str], None]) -> Iterator[Source]
 
 
 def sources(paths: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Source]:
+    paths = list(paths)
     for path in paths:
-        if not os.path.isdir(path):
+        if is_cluster_record(path):  # as after *.json
+            if not any(other.name and cluster_path(other) == path for other in paths):
+                raise InputError(f"{path}: it is a cluster record, and no results; name the report beside it")
+        elif not os.path.isdir(path):
             yield Source(path, path.stem)
+        elif os.path.isfile(path / ARCHIVED_RECORD):  # one run of a history, asked for by name
+            yield Source(path / ARCHIVED_RECORD, path.name)
+        elif is_history(path) or RUNS_FOLDER in path.resolve().parts:
+            raise InputError(f"{path}: it holds earlier runs, and no results; see gpuaccept history")
         elif found := list(_in_directory(path, warn)):
             yield from found
         else:

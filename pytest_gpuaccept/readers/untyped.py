@@ -18,7 +18,7 @@ from pytest_gpuaccept.model.record import Record
 from pytest_gpuaccept.model.verdict import Verdict
 
 _METRIC = re.compile(r"([^(]+)\((?:B/L|VAL): |([^(]+)_miss$")
-_RULE = re.compile(r"([^(]*?):\s*lambda |rules\(|(?!gpu\d+_|test_|fabric_)(.*)_untested$")
+_RULE = re.compile(r"([^(]*?):\s*lambda |rules\(|(?!gpu\d+_|test_|fabric_)(.*)_untested$|(previous)\(")
 
 # The first that matches the category and the text gives the code.
 _ERROR_CODES = (
@@ -87,7 +87,7 @@ def typed(
         by_rule=is_by_rule(detail),
         kind=kind,
         code=code,
-        rule=ruled[1] or ruled[2] if ruled else None,
+        rule=ruled[1] or ruled[2] or ruled[3] if ruled else None,
         summary=summary,
     )
 

@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_gpuaccept.files.atomic import replacing
-from pytest_gpuaccept.files.layout import evidence_path, record_path
+from pytest_gpuaccept.files.layout import record_path
 from pytest_gpuaccept.hardware import kernel_log
 from pytest_gpuaccept.hardware.sensors import Unreadable
 from pytest_gpuaccept.model.record import Record
 from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.report.flat import write_json
 from pytest_gpuaccept.report.terminal import explain, last_line
+from pytest_gpuaccept.report.wrong_results import wrong_results
 
 SECONDS = 15.0
 _VENDOR_TOOLS = {"nvidia-smi": ["-q"], "amd-smi": ["static"]}
@@ -51,18 +52,24 @@ def program_outputs(record: Record) -> dict[str, str]:
     }
 
 
-def write_evidence(report: Path, verdict: Verdict, state: Mapping[str, str]) -> None:
+def of_record(record: Record) -> dict[str, str]:
+    """The files that are made from the run's measurements, by name."""
+    return program_outputs(record) | wrong_results(record)
+
+
+def bundle(report: Path, verdict: Verdict, record: bytes, state: Mapping[str, str]) -> bytes:
+    """The archive. It reads no file, since those beside the report may already be another run's."""
     summary = [last_line([verdict], report), "", *map(str, verdict.causes), ""]
     summary += [explain([finding]) for finding in verdict.failures]
     files = {
         name: f"{text}\n".encode() for name, text in {"summary.txt": "\n".join(summary), **state}.items()
     }
-    files.update({path.name: path.read_bytes() for path in (report, record_path(report))})
-    with (
-        replacing(evidence_path(report)) as stream,
-        tarfile.open("", "w:gz", stream.buffer, compresslevel=3) as archive,
-    ):
+    flat, packed = io.StringIO(), io.BytesIO()
+    write_json(flat, [verdict])
+    files.update({report.name: flat.getvalue().encode(), record_path(report).name: record})
+    with tarfile.open("", "w:gz", packed, compresslevel=3) as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(f"evidence/{name}")
             entry.size, entry.mtime = len(content), int(time.time())
             archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()

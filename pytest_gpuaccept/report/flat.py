@@ -1,5 +1,6 @@
 """The flat report: one object for each node, in the shape that provisioning scripts read."""
 
+import hashlib
 import json
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
@@ -7,6 +8,7 @@ from typing import TextIO
 
 import msgspec
 
+from pytest_gpuaccept.model.findings import WAIVED
 from pytest_gpuaccept.model.metrics import Packed, rounded
 from pytest_gpuaccept.model.verdict import Decision, Verdict
 
@@ -24,12 +26,13 @@ Diagnosis = tuple[str, bool, int, str, str]
 
 def diagnosis(verdict: Verdict) -> Diagnosis:
     details = sorted({finding.detail for finding in verdict.findings})
+    waived = sorted({WAIVED + finding.detail for finding in verdict.waived})
     return (
         verdict.node,
         verdict.decision is Decision.ACCEPT,
         len(details),
         ",".join(sorted({finding.category for finding in verdict.findings})) or NOT_AVAILABLE,
-        ",".join(details) or NOT_AVAILABLE,
+        ",".join([*details, *waived]) or NOT_AVAILABLE,
     )
 
 
@@ -67,11 +70,23 @@ def _objects(verdicts: Sequence[Verdict], before: str, between: str, after: str)
         yield template % (*map(json.dumps, diagnosis(verdict)), *_texts(verdict, names, missing))
 
 
-def write_json(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
+def _json(verdicts: Sequence[Verdict]) -> Iterator[str]:
     for index, text in enumerate(_objects(verdicts, "    {\n        ", ",\n        ", "\n    }")):
-        stream.write(",\n" if index else "[\n")
-        stream.write(text)
-    stream.write("\n]")
+        yield ",\n" if index else "[\n"
+        yield text
+    yield "\n]"
+
+
+def write_json(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
+    stream.writelines(_json(verdicts))
+
+
+def json_digest(verdicts: Sequence[Verdict]) -> str:
+    """The SHA-256 of what ``write_json`` writes."""
+    digest = hashlib.sha256()
+    for text in _json(verdicts):
+        digest.update(text.encode())
+    return digest.hexdigest()
 
 
 def write_jsonl(stream: TextIO, verdicts: Sequence[Verdict]) -> None:

@@ -1,10 +1,13 @@
-"""JUnit XML: a suite for each node, and a case for each category on it."""
+"""JUnit XML: a suite for each node, and a case for each category on it. The cluster has a suite too."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TextIO
 from xml.etree import ElementTree as ET
 
+from pytest_gpuaccept.model.fabric import Cluster
 from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.report.cluster_figures import figures
 from pytest_gpuaccept.report.terminal import explain
 from pytest_gpuaccept.wording import printable
 
@@ -12,9 +15,14 @@ from pytest_gpuaccept.wording import printable
 def _suite(verdict: Verdict) -> ET.Element:
     node, failed = printable(verdict.node), {finding.category for finding in verdict.findings}
     categories = list(verdict.counts) or ["verdict"]
-    suite = ET.Element(
-        "testsuite", name=node, tests=str(len(categories)), failures=str(len(failed)), errors="0"
-    )
+    waived = sorted({finding.category for finding in verdict.waived})
+    counts = {
+        "tests": len(categories) + len(waived),
+        "failures": len(failed),
+        "errors": 0,
+        "skipped": len(waived),
+    }
+    suite = ET.Element("testsuite", {"name": node, **{key: str(count) for key, count in counts.items()}})
     for category in categories:
         case = ET.SubElement(suite, "testcase", classname=node, name=printable(category))
         # What is untested fails too: a CI system shows a skip as green.
@@ -23,16 +31,33 @@ def _suite(verdict: Verdict) -> ET.Element:
             message = printable(findings[0].headline)
             failure = ET.SubElement(case, "failure", type=printable(category), message=message)
             failure.text = "\n".join([explain(findings), *causes])
+    for category in waived:
+        findings = [finding for finding in verdict.waived if finding.category == category]
+        lines = [printable(f"waived: {finding.headline} ({finding.waiver})") for finding in findings]
+        case = ET.SubElement(suite, "testcase", classname=node, name=printable(f"{category} (waived)"))
+        ET.SubElement(case, "skipped", message=lines[0]).text = "\n".join(lines)
     if verdict.warnings:
-        lines = (printable(f"warning: {warning.headline}") for warning in verdict.warnings)
+        lines = [printable(f"warning: {warning.headline}") for warning in verdict.warnings]
         ET.SubElement(suite, "system-out").text = "\n".join(lines)
     return suite
 
 
-def write_junit(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
+def _cluster_suite(cluster: Cluster) -> ET.Element:
+    """Its name has a space, so that it is no host's."""
+    suite = _suite(replace(cluster.verdict, node="the cluster"))
+    properties = ET.Element("properties")
+    for figure in figures(cluster):
+        ET.SubElement(properties, "property", name=printable(figure.name), value=figure.measured)
+    suite.insert(0, properties)
+    return suite
+
+
+def write_junit(stream: TextIO, verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> None:
     root = ET.Element("testsuites", name="gpuaccept")
     root.extend(list(map(_suite, verdicts)))
-    for total in ("tests", "failures"):
+    if cluster:
+        root.append(_cluster_suite(cluster))
+    for total in ("tests", "failures", "skipped"):
         root.set(total, str(sum(int(suite.attrib[total]) for suite in root)))
     ET.indent(root)
     stream.write(f'<?xml version="1.0" encoding="utf-8"?>\n{ET.tostring(root, "unicode")}\n')

@@ -1,41 +1,81 @@
 """The output formats, each known by its file's suffix."""
 
+from __future__ import annotations
+
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.files.atomic import discard, replacing
+from pytest_gpuaccept.files.atomic import discard, replacing, write_text
+from pytest_gpuaccept.files.layout import cluster_path
 from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.report.flat import json_digest
+
+if TYPE_CHECKING:
+    from pytest_gpuaccept.model.fabric import Cluster
 
 # Imported when asked for, since some need libraries that are slow to load.
 FORMATS = {
     ".json": ("flat", "write_json"),
     ".jsonl": ("flat", "write_jsonl"),
     ".csv": ("sheets", "write_csv"),
-    ".xlsx": ("sheets", "write_xlsx"),
+    ".xlsx": ("workbook", "write_xlsx"),
     ".md": ("markdown", "write_markdown"),
     ".html": ("page", "write_page"),
     ".prom": ("prometheus", "write_textfile"),
     ".xml": ("junit", "write_junit"),
 }
+_NODES_ONLY = (".json", ".jsonl", ".csv")
+"""The flat report has a row for each node, and none for the cluster."""
 
 
-def write_output(path: Path, verdicts: Sequence[Verdict], suffix: str | None = None) -> None:
-    module, function = FORMATS[suffix or path.suffix.lower()]
+def write_output(
+    path: Path, verdicts: Sequence[Verdict], suffix: str | None = None, cluster: Cluster | None = None
+) -> None:
+    suffix = suffix or path.suffix.lower()
+    module, function = FORMATS[suffix]
+    write = getattr(import_module(f"{__package__}.{module}"), function)
     with replacing(path) as stream:
-        getattr(import_module(f"{__package__}.{module}"), function)(stream, verdicts)
+        write(stream, verdicts, *([] if suffix in _NODES_ONLY else [cluster]))
 
 
-def write_outputs(report: Path, further: Sequence[Path], verdicts: Sequence[Verdict]) -> None:
-    """Write every output, the flat report last. If one cannot be written, those before it are removed."""
+def _write_cluster(report: Path, verdicts: Sequence[Verdict], cluster: Cluster) -> Cluster:
+    """Write the cluster record for the flat report that is to come. Returns the cluster, with its record."""
+    from pytest_gpuaccept.report.cluster_record import cluster_text
+
+    path = cluster_path(report)
+    write_text(path, cluster_text(cluster, json_digest(verdicts)))
+    return replace(cluster, verdict=replace(cluster.verdict, record=path))
+
+
+def write_outputs(
+    report: Path, further: Sequence[Path], verdicts: Sequence[Verdict], cluster: Cluster | None = None
+) -> None:
+    """Write every output, the flat report last. If one cannot be written, those before it are removed.
+
+    So no flat report is ever there without its cluster record. A run with no ``cluster`` removes the old one.
+    """
     written = []
+    record = cluster_path(report)
+    if cluster or os.path.isfile(record):
+        from pytest_gpuaccept.history.clusters import keep_cluster
+
+        keep_cluster(report)  # another run may have written it since this one began
     try:
+        if cluster:
+            cluster = _write_cluster(report, verdicts, cluster)
+            written.append(record)
         for path in further:
-            write_output(path, verdicts)
+            write_output(path, verdicts, cluster=cluster)
             written.append(path)
         write_output(report, verdicts, ".json")
     except InputError:
         for path in written:
             discard(path)
         raise
+    if not cluster:
+        discard(record)

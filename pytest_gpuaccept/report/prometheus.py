@@ -1,17 +1,28 @@
 """A textfile for node_exporter, which drops the whole file for one bad line or a sample with a timestamp."""
 
+from __future__ import annotations
+
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TextIO
+from functools import lru_cache
+from operator import add
+from typing import TYPE_CHECKING, TextIO
 
-from pytest_gpuaccept.model.metrics import is_finite
+import msgspec
+
+from pytest_gpuaccept.model.table import Row
 from pytest_gpuaccept.model.verdict import Decision, Verdict
 from pytest_gpuaccept.wording import printable
+
+if TYPE_CHECKING:
+    from pytest_gpuaccept.model.fabric import Cluster
 
 Sample = tuple[dict[str, str], float | None]
 
 
+@lru_cache(1024)
 def _escaped(text: str) -> str:
     return "\\n".join(printable(line).replace("\\", "\\\\").replace('"', '\\"') for line in text.split("\n"))
 
@@ -35,14 +46,70 @@ def _causes(verdict: Verdict) -> Iterator[Sample]:
         yield {"node": verdict.node, "part": part, "category": category, "action": action}, count
 
 
-def write_textfile(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
-    accepted = (({"node": v.node}, int(v.decision is Decision.ACCEPT)) for v in verdicts)
-    values = (
-        ({"node": v.node, "metric": name}, value)
-        for v in verdicts
-        for name, value in v.metrics.items()
-        if is_finite(value)
+def _waived(verdict: Verdict) -> Iterator[Sample]:
+    counts = Counter((f.target, f.category, f.rule or "", f.code or "") for f in verdict.waived)
+    for (part, category, rule, code), count in counts.items():
+        yield {"node": verdict.node, "part": part, "category": category, "rule": rule, "code": code}, count
+
+
+def _values(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    """A fleet has millions of these lines, so labels are escaped once and a node's numbers are spelt at once."""
+    yield from _gauge("value", "Each metric, in the unit of the flat report.", ())
+    names, labels = None, []
+    for verdict in verdicts:
+        metrics = verdict.metrics
+        own, values = (
+            (metrics.names, metrics.floats()) if isinstance(metrics, Row) else (metrics, [*metrics.values()])
+        )
+        if own is not names:
+            names, labels = own, [f'{_escaped(name)}"}} ' for name in own]
+        numbers = msgspec.json.encode(values, enc_hook=float).decode()[
+            1:-1
+        ]  # null for all that is not finite
+        ends = list(map(add, labels, numbers.split(",")))
+        if "null" in numbers:
+            ends = [end for end in ends if not end.endswith("null")]
+        if ends:
+            start = f'gpuaccept_value{{node="{_escaped(verdict.node)}",metric="'
+            yield start + f"\n{start}".join(ends) + "\n"
+
+
+def _cluster_values(cluster: Cluster) -> Iterator[Sample]:
+    known: dict[tuple[str, int, str], float | None] = {
+        ("pair", 2, "measured"): cluster.usual_pair,
+        ("pair", 2, "expected"): cluster.expected_pair,
+        ("pair", 2, "limit"): cluster.pair_limit,
+    }
+    for point in cluster.scaling:
+        for kind, value in (
+            ("measured", point.value),
+            ("expected", point.expected),
+            ("limit", point.limit),
+            ("efficiency", point.efficiency),
+            ("share_of_peak", point.share_of_peak),
+        ):
+            known[point.figure, point.nodes, kind] = value
+    for (figure, nodes, kind), value in known.items():
+        if value is not None and math.isfinite(value):
+            yield {"figure": figure, "nodes": str(nodes), "kind": kind}, value
+
+
+def _of_cluster(cluster: Cluster) -> Iterator[str]:
+    """It has gauges of its own, so that a sum over the nodes does not count it."""
+    verdict = cluster.verdict
+    accepted = int(verdict.decision is Decision.ACCEPT)
+    issues = [({"category": category}, count) for category, count in verdict.counts.items()]
+    yield from _gauge("cluster_accepted", "1 if the cluster is accepted. 0 if not.", [({}, accepted)])
+    yield from _gauge("cluster_nodes", "The nodes that its verdict covers.", [({}, len(cluster.accepted))])
+    yield from _gauge("cluster_issues", "Its findings in each category.", issues)
+    yield from _gauge("cluster_warnings", "Its findings that do not reject.", [({}, len(verdict.warnings))])
+    yield from _gauge(
+        "cluster_value", "In GB/s, in tokens a second, or as a share.", _cluster_values(cluster)
     )
+
+
+def write_textfile(stream: TextIO, verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> None:
+    accepted = (({"node": v.node}, int(v.decision is Decision.ACCEPT)) for v in verdicts)
     for gauge in (
         _gauge("accepted", "1 if the node is accepted. 0 if not, and while a run lasts.", accepted),
         _gauge("issues", "Findings in each category.", (s for v in verdicts for s in _issues(v))),
@@ -52,7 +119,9 @@ def write_textfile(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
             "Findings that do not reject.",
             (({"node": v.node}, len(v.warnings)) for v in verdicts),
         ),
-        _gauge("value", "Each metric, in the unit of the flat report.", values),
+        _gauge("waived", "Findings that a waiver covers.", (s for v in verdicts for s in _waived(v))),
+        _of_cluster(cluster) if cluster else (),
+        _values(verdicts),
         _gauge("report_timestamp_seconds", "When this file was written.", [({}, int(time.time()))]),
     ):
         stream.writelines(gauge)

@@ -19,10 +19,10 @@ from pytest_gpuaccept.model.record_schema import converted
 from pytest_gpuaccept.model.verdict import Verdict
 
 
-def plain(content: Any) -> Any:
-    """``content`` in the types that any JSON parser takes. NaN and infinity become null."""
+def plain(content: Any, spelt: bool = False) -> Any:
+    """``content`` in the types that any JSON parser takes. NaN and infinity become null, or text if ``spelt``."""
     if isinstance(content, float):
-        return content if math.isfinite(content) else None
+        return content if math.isfinite(content) else str(content) if spelt else None
     if isinstance(content, Enum):
         return content.value
     if isinstance(content, str):
@@ -30,9 +30,9 @@ def plain(content: Any) -> Any:
     if isinstance(content, msgspec.Struct):
         content = msgspec.structs.asdict(content)
     if isinstance(content, dict):
-        return {key: plain(value) for key, value in content.items()}
+        return {plain(key) if spelt else key: plain(value, spelt) for key, value in content.items()}
     if isinstance(content, list | tuple):
-        return [plain(value) for value in content]
+        return [plain(value, spelt) for value in content]
     return content if content is None or isinstance(content, int) else str(content)
 
 
@@ -65,12 +65,16 @@ def _file(record: Record, verdict: Verdict) -> schema.RecordFile:
         verdict=verdict.decision,
         findings=entries(verdict.findings, schema.FindingEntry),
         warnings=entries(verdict.warnings, schema.FindingEntry),
+        waived=entries(verdict.waived, schema.FindingEntry),
         causes=entries(verdict.causes, schema.CauseEntry),
         not_checked=dict(verdict.unchecked),
         judged=sorted(verdict.judged),
         metrics=dict(verdict.metrics),
         limits=dict(verdict.limits),
+        expected=dict(verdict.expected),
         started=record.started,
+        finished=record.finished,
+        run=record.run,
         identity=record.identity,
         baseline=converted(record.baseline, schema.BaselineEntry) if record.baseline else None,
         versions=record.versions,
@@ -81,8 +85,8 @@ def _file(record: Record, verdict: Verdict) -> schema.RecordFile:
     )
 
 
-def write_content(path: Path, content: dict[str, Any]) -> None:
-    """Write JSON with a line for each key and each entry of a list, so that a person can search the file."""
+def as_text(content: dict[str, Any]) -> str:
+    """JSON with a line for each key and each entry of a list, so that a person can search the file."""
 
     def block(value: Any) -> str:
         if isinstance(value, list) and value:
@@ -90,8 +94,15 @@ def write_content(path: Path, content: dict[str, Any]) -> None:
         return json.dumps(value)
 
     lines = (f"{json.dumps(key)}: {block(value)}" for key, value in content.items())
-    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def write_record(path: Path, record: Record, verdict: Verdict) -> None:
-    write_content(path, plain(_file(record, verdict)))
+def write_content(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, as_text(content))
+
+
+def write_record(path: Path, record: Record, verdict: Verdict) -> bytes:
+    """Returns what it wrote, since another run may replace the file at once."""
+    text = as_text(plain(_file(record, verdict)))
+    write_text(path, text)
+    return text.encode()

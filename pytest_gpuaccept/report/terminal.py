@@ -1,18 +1,26 @@
 """What a person reads: each failure, a table of the node, and the last line."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pytest_gpuaccept.model.findings import Finding, Kind, Severity
-from pytest_gpuaccept.model.metrics import NODE
+from pytest_gpuaccept.model.findings import Finding
+from pytest_gpuaccept.model.metrics import NODE, is_finite
 from pytest_gpuaccept.model.names import without_rank
-from pytest_gpuaccept.model.verdict import Decision, Verdict, overall, worst_first
-from pytest_gpuaccept.wording import clock, counted, printable, some
+from pytest_gpuaccept.model.verdict import Decision, Verdict, overall
+from pytest_gpuaccept.report.headline import over_nodes
+from pytest_gpuaccept.report.tables import MOST_NODES, columns, table
+from pytest_gpuaccept.wording import clock, counted, printable, some, time_span
+
+if TYPE_CHECKING:
+    from pytest_gpuaccept.model.fabric import Cluster
 
 _MOST_SHOWN = 8
-_MOST_NODES = 40
+_MOST_NODES_WITH_FIGURES = 256
 
 
 def explain(findings: Sequence[Finding], rerun: str | None = None) -> str:
@@ -50,69 +58,77 @@ def _is_log(verdict: Verdict) -> bool:
 def _of_logs(verdicts: Sequence[Verdict]) -> list[str]:
     """What could not be judged in logs, and for a node with no failure, its figures beside the expected ones."""
     nodes: dict[str, list[str]] = defaultdict(list)
-    passes = []
+    passes: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for verdict in verdicts:
         for reason in verdict.excerpt.unjudged if verdict.excerpt else ():
             nodes[reason].append(verdict.node)
         if verdict.excerpt and verdict.excerpt.compared and not verdict.failures:
-            passes.append([f"within limits: {verdict.node}: {text}" for text in verdict.excerpt.compared])
-    lines = [line for own in passes[:_MOST_NODES] for line in own]
-    if len(passes) > _MOST_NODES:
-        lines.append(f"and {len(passes) - _MOST_NODES} more nodes within limits")
+            passes[tuple(verdict.excerpt.compared)].append(
+                verdict.node
+            )  # the nodes of one test share its figures
+    lines = [
+        f"within limits: {some(passes[texts], 3)}: {text}"
+        for texts in list(passes)[:MOST_NODES]
+        for text in texts
+    ]
+    if more := sum(map(len, list(passes.values())[MOST_NODES:])):
+        lines.append(f"and {more} more nodes within limits")
     lines += [f"not judged: {some(names, 3)}: {reason}" for reason, names in nodes.items()]
     return [printable(line) for line in lines]
 
 
-def columns(rows: Iterable[Sequence[str]]) -> list[str]:
-    """Rows of cells as aligned lines."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+def _by_text(
+    verdicts: Sequence[Verdict], word: str, texts: Callable[[Verdict], Iterable[tuple[Finding, str]]]
+) -> list[str]:
+    """A line for each distinct text, with all the parts or nodes that have it."""
+    places: dict[str, dict[str, None]] = defaultdict(dict)
+    for verdict in verdicts:
+        for finding, text in texts(verdict):
+            place = verdict.name_of(finding.target)
+            if len(verdicts) > 1:
+                place = f"{verdict.node} {place}".removesuffix(f" {NODE}")
+            places[text][place] = None
+    return [printable(f"{word}: {some(list(where), _MOST_SHOWN)}: {text}") for text, where in places.items()]
 
 
-def table(verdicts: Sequence[Verdict]) -> list[str]:
-    """A table with a column for each category, and a row for each part or, for several nodes, each node."""
-    several = len(verdicts) > 1
-    cells: dict[str, dict[str, str]] = defaultdict(dict)
-    for verdict in worst_first(verdicts)[:_MOST_NODES]:
-        for target, category in verdict.judged:
-            cells[verdict.node if several else target][category] = "ok"
-        for finding in (*verdict.warnings, *verdict.findings):
-            mark = (
-                "warn"
-                if finding.severity is Severity.WARN
-                else "yes"
-                if finding.kind is Kind.UNTESTED
-                else "FAIL"
-            )
-            cells[verdict.node if several else finding.target][finding.category] = mark
-    categories = sorted({category for row in cells.values() for category in row})
-    names = list(cells) if several else sorted(cells, key=lambda target: (target == NODE, target))
-    lines = columns(
-        [["", *categories], *([name, *(cells[name].get(c, "-") for c in categories)] for name in names)]
-    )
-    if len(verdicts) > _MOST_NODES:
-        lines.append(f"and {len(verdicts) - _MOST_NODES} more nodes")
-    return lines if names else []
+def _first(lines: list[str], what: str) -> list[str]:
+    more = len(lines) - MOST_NODES
+    return [*lines[:MOST_NODES], f"and {more} more {what}"] if more > 0 else lines
 
 
 def _warnings(verdicts: Sequence[Verdict]) -> list[str]:
-    """A line for each distinct warning, with all the parts or nodes that have it."""
-    places: dict[str, dict[str, None]] = defaultdict(dict)
-    for verdict in verdicts:
-        for warning in verdict.warnings:
-            place = (
-                f"{verdict.node} {warning.target}".removesuffix(f" {NODE}")
-                if verdicts[1:]
-                else warning.target
-            )
-            places[warning.summary or warning.headline][place] = None
-    lines = [
-        printable(f"warning: {some(list(where), _MOST_SHOWN)}: {text}") for text, where in places.items()
-    ]
-    return lines[:_MOST_NODES] + [f"and {len(lines) - _MOST_NODES} more warnings"] * (
-        len(lines) > _MOST_NODES
+    lines = _by_text(verdicts, "warning", lambda v: ((f, f.summary or f.headline) for f in v.warnings))
+    return _first(lines, "warnings")
+
+
+def _waived(verdicts: Sequence[Verdict]) -> list[str]:
+    lines = _by_text(
+        verdicts, "waived", lambda v: ((f, f"{f.summary or f.headline}; {f.waiver}") for f in v.waived)
     )
+    return _first(lines, "waived findings")
+
+
+def _causes(verdicts: Sequence[Verdict]) -> list[str]:
+    """A line for each cause of a fleet. One that reads the same on several nodes is told once."""
+    nodes = defaultdict(list)
+    for verdict in verdicts:
+        for cause in verdict.causes:
+            text = f" {cause}".removeprefix(f" {NODE}") if cause.targets == (NODE,) else f" {cause}"
+            nodes[text].append(verdict.node)
+    lines = []
+    for text, names in nodes.items():
+        who = names[0] if len(names) == 1 else f"{len(names)} nodes ({some(names, _MOST_SHOWN)})"
+        lines.append(printable(f"cause: {who}{text}"))
+    return _first(lines, "causes")
+
+
+def _figures(verdicts: Sequence[Verdict]) -> list[str]:
+    """The headline figures of a node, or over a few nodes. Of a large fleet, only the page has them."""
+    rows = [
+        [figure.name, figure.measured_text, figure.expected_text or "-", figure.limit_text or "-"]
+        for figure in over_nodes(verdicts if len(verdicts) <= _MOST_NODES_WITH_FIGURES else ())
+    ]
+    return columns([["", "measured", "expected", "limit"], *rows]) if rows else []
 
 
 def _conclusions(verdict: Verdict) -> list[str]:
@@ -121,21 +137,30 @@ def _conclusions(verdict: Verdict) -> list[str]:
     for name, reason in verdict.unchecked.items():
         by_reason[reason].add(without_rank(name).rpartition("/")[2].removeprefix("after_"))
     lines = [f"not checked: {', '.join(sorted(names))}: {reason}" for reason, names in by_reason.items()]
-    lines += _warnings([verdict])
+    lines += [*_warnings([verdict]), *_waived([verdict])]
     return [printable(line) for line in (*lines, *(f"cause: {cause}" for cause in verdict.causes))]
 
 
 def conclusions(verdicts: Sequence[Verdict]) -> list[str]:
     if len(verdicts) == 1:
         return _of_logs(verdicts) + _conclusions(verdicts[0])
-    causes = [(verdict.node, cause) for verdict in verdicts for cause in verdict.causes]
-    lines = [*_of_logs(verdicts), *_incomplete(verdicts), *_warnings(verdicts)]
-    lines += [
-        printable(f"cause: {node} {cause}".replace(f"{node} {NODE}:", f"{node}:", 1))
-        for node, cause in causes[:_MOST_NODES]
+    return [
+        *_of_logs(verdicts),
+        *_incomplete(verdicts),
+        *_warnings(verdicts),
+        *_waived(verdicts),
+        *_causes(verdicts),
     ]
-    if len(causes) > _MOST_NODES:
-        lines.append(f"and {len(causes) - _MOST_NODES} more causes")
+
+
+def overview(verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> list[str]:
+    """All that comes between the failures and the last line."""
+    figures = _figures(verdicts) if overall(verdicts) is Decision.ACCEPT else []
+    lines = [*figures, *table(verdicts), *conclusions(verdicts)]
+    if cluster:
+        from pytest_gpuaccept.report.cluster_terminal import cluster_lines
+
+        lines += cluster_lines(cluster)
     return lines
 
 
@@ -179,14 +204,14 @@ def _summary(verdict: Verdict) -> str:
         )
     targets = defaultdict(set)
     for finding in verdict.failures:
-        targets[finding.category].add(finding.target)
+        targets[finding.category].add(verdict.name_of(finding.target))
     where = "; ".join(
         f"{category} on {some(sorted(found), _MOST_SHOWN)}" for category, found in sorted(targets.items())
     )
     return f"{counted(len({f.detail for f in verdict.failures}), 'issue')} ({where})"
 
 
-def headline(verdicts: Sequence[Verdict]) -> str:
+def _decision(verdicts: Sequence[Verdict]) -> str:
     word = overall(verdicts)
     if len(verdicts) == 1:
         return printable(f"{word.value} {verdicts[0].node}: {_summary(verdicts[0])}")
@@ -204,5 +229,68 @@ def headline(verdicts: Sequence[Verdict]) -> str:
     return printable(f"{word.value} {len(named)} of {len(verdicts)} nodes{names}")
 
 
-def last_line(verdicts: Sequence[Verdict], report: Path) -> str:
-    return f"{headline(verdicts)}. Report: {printable(str(report))}"
+def with_cluster(verdicts: Sequence[Verdict], cluster: Cluster | None) -> list[Verdict]:
+    """All the verdicts that decide a run."""
+    return [*verdicts, cluster.verdict] if cluster else [*verdicts]
+
+
+def _cluster_decides(verdicts: Sequence[Verdict], cluster: Cluster) -> bool:
+    return overall(with_cluster(verdicts, cluster)) is not overall(verdicts)
+
+
+def _cluster_decision(verdicts: Sequence[Verdict], cluster: Verdict) -> str:
+    """What takes the place of the nodes' decision where the cluster's is worse."""
+    accepted = overall(verdicts) is Decision.ACCEPT
+    nodes = f"{len(verdicts)} of {len(verdicts)} nodes accepted" if accepted else "no node rejected"
+    issues = counted(len({finding.detail for finding in cluster.failures}), "issue")
+    return (
+        f"{cluster.decision.value} the cluster: {issues if cluster.failures else 'not fully tested'}; {nodes}"
+    )
+
+
+def cluster_state(verdicts: Sequence[Verdict], cluster: Cluster) -> str:
+    """The cluster's decision in a few words. An acceptance says so if it does not cover every node."""
+    if cluster.verdict.decision is not Decision.ACCEPT:
+        return "rejected" if cluster.verdict.failures else "not fully tested"
+    if all(map(_is_log, verdicts)):  # logs alone accept nothing
+        return "within limits"
+    left_out = {verdict.node for verdict in verdicts}.difference(cluster.accepted)
+    return f"accepted without {counted(len(left_out), 'node')}" if left_out else "accepted"
+
+
+def headline(verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> str:
+    """The decision, what it rests on, and how many findings were waived."""
+    if cluster and _cluster_decides(verdicts, cluster):
+        decision, aside = _cluster_decision(verdicts, cluster.verdict), ""
+    else:
+        decision = _decision(verdicts)
+        aside = f". Cluster: {cluster_state(verdicts, cluster)}" if cluster else ""
+    waived = sum(len(verdict.waived) for verdict in with_cluster(verdicts, cluster))
+    return decision + f"; {counted(waived, 'finding')} waived" * bool(waived) + aside
+
+
+def _burn_in(verdicts: Sequence[Verdict]) -> str:
+    """The level with its length, which may be a second or a day. Of several nodes, the shortest."""
+    seconds = (v.metrics.get("burn-in/seconds:0") for v in verdicts if v.level == "burn-in")
+    spans = sorted(each for each in seconds if each is not None and is_finite(each))
+    if not spans:
+        return "burn-in"
+    shortest = time_span(spans[0])
+    return f"burn-in ({'at least ' * (shortest != time_span(spans[-1]))}{shortest})"
+
+
+def levels(verdicts: Sequence[Verdict]) -> str:
+    """The sentence that names the level, so that a glance at a node's health cannot pass for a full run."""
+    nodes = Counter(verdict.level for verdict in verdicts)
+    if not any(nodes):
+        return ""
+    words = {"health": "health (no load)", "burn-in": _burn_in(verdicts), "": "unknown"}
+    named = [
+        words.get(level, level) + (f" on {counted(count, 'node')}" if len(nodes) > 1 else "")
+        for level, count in nodes.most_common()
+    ]
+    return printable(f" Level: {', '.join(named)}.")
+
+
+def last_line(verdicts: Sequence[Verdict], report: Path, cluster: Cluster | None = None) -> str:
+    return f"{headline(verdicts, cluster)}.{levels(verdicts)} Report: {printable(str(report))}"

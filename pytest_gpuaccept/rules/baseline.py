@@ -15,6 +15,8 @@ from pytest_gpuaccept.rules.expectations import Expectation, parse_expected, ser
 from pytest_gpuaccept.rules.hardware import Hardware, parse_hardware
 from pytest_gpuaccept.rules.rule import Rule, parse_rules
 
+COMMAND_LINE = "the command line"
+"""The place of a setting that an option gave."""
 SUPERBENCH = "a SuperBench baseline"
 
 
@@ -71,7 +73,7 @@ class Baseline:
         """A copy with workload settings from the command line laid over its own."""
         workloads = dict(self.workloads)
         for name, values in settings.items():
-            given = Value({key: Value(text, "the command line") for key, text in values.items()}, name)
+            given = Value({key: Value(text, COMMAND_LINE) for key, text in values.items()}, name)
             workloads[name] = workloads[name].overlaid(given) if name in workloads else given
         return replace(self, workloads=workloads)
 

@@ -124,6 +124,13 @@ class Binder:
     def _declared_index(self) -> NameIndex:
         return index_names(self.declared)
 
+    @cached_property
+    def _declared_by_family(self) -> dict[str, list[str]]:
+        families: dict[str, list[str]] = {}
+        for name in self.declared:
+            families.setdefault(name.partition("/")[0], []).append(name)
+        return families
+
     def _check_figures(self) -> None:
         """Refuse a figure that is for no known metric, or that is implausible beside its peak.
 
@@ -186,7 +193,8 @@ class Binder:
 
     def _absent(self, rule: Rule, pattern: Pattern) -> list[str]:
         """The declared metrics that a pattern asks for, where none of them is expected."""
-        if not self.replay and any(map(pattern.regex.match, self.declared)):
+        likely = self._declared_by_family.get(pattern.regex.pattern.partition("/")[0], self.declared)
+        if not self.replay and any(map(pattern.regex.match, likely)):
             return []  # the usual case, and far quicker
         if rule.replay_only and not pattern.select(self._declared_index):
             return [pattern.regex.pattern.partition("(")[0].replace("\\", "")]

@@ -13,7 +13,7 @@ from pytest_gpuaccept.hardware.host import is_bare_metal
 from pytest_gpuaccept.hardware.libraries import FIRST_NCCL_WITH_NVLS, built_for_cuda_11, nccl_version, release
 from pytest_gpuaccept.hardware.rdma import Adapters
 from pytest_gpuaccept.hardware.roles import sort_ports, top_rate, usual_layer
-from pytest_gpuaccept.rules.hardware import Hardware
+from pytest_gpuaccept.rules.hardware import Hardware, full_name
 
 DRIVER, BEST_GPU, _TREE = "the driver", "the best GPU", "the PCI tree"
 _NARROWEST_SLOT, OLDEST_HOST = 8, 3  # no server for these GPUs has less
@@ -161,7 +161,10 @@ def with_design(
     gpus = [device for device in inventory.devices if device.is_gpu and device.name == inventory.model]
     terms, count = hardware.terms, len(inventory.devices)
     switches = {device.switch for device in inventory.devices} - {""}
-    design = Design(port_groups=_port_groups(hardware, adapters, count, switches))
+    design = Design(
+        port_groups=_port_groups(hardware, adapters, count, switches),
+        ports_stated=hardware.rdma_ports is not None,
+    )
     if gpus:
         # A server with one socket may give its devices no NUMA node either.
         hidden_numa = any(gpu.numa_node is None for gpu in gpus) and not is_bare_metal()
@@ -189,3 +192,24 @@ def restated(design: Design, hardware: Hardware) -> Design:
     if hardware.without_nvls:
         stated["without_nvls"] = hardware.without_nvls
     return replace(design, **stated)
+
+
+def short_of(design: Design, hardware: Hardware) -> list[str]:
+    """In words, what a baseline states that a recorded node was not checked for. Only a new run can do that."""
+    if design == Design():
+        return []
+    short = [
+        name
+        for name, term in hardware.terms.items()
+        if term.stated and design.gpus.value and getattr(design, name).value < term.value
+    ]
+    for name in map(full_name, hardware.rdma_ports or ()):
+        had = design.group_of(name)
+        wanted = next((group for group in hardware.port_groups if name in group.ports), had)
+        if not (had and had.role.tested and wanted) or (
+            had.gbps.value < wanted.gbps.value
+            or had.pcie_width < wanted.pcie_width
+            or wanted.link_layer not in ("", had.link_layer)
+        ):
+            return [*short, "rdma_ports"]
+    return short

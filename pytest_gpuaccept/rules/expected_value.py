@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_gpuaccept.hardware.design import Design
@@ -128,4 +129,8 @@ def expected_value(metric: Expected, baseline: Baseline, design: Design, gpus: i
         return ExpectedValue(figure.value, words, figure.place, stated=True)
     if (entry := baseline.expected.get(name)) and not entry.gpus:
         return _of_entry(entry, metric, baseline, design)
+    if metric.expected_as:
+        return expected_value(
+            replace(metric, name=metric.expected_as, expected_as=""), baseline, design, gpus
+        )
     return _collective(name, metric, baseline, design, gpus)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pytest_gpuaccept.model.findings import FAILED_TEST, Finding, Kind, Severity, error
 from pytest_gpuaccept.model.metrics import Better, Expected, Ranges, TaskKey, Values, is_finite
 from pytest_gpuaccept.model.names import spellings, without_rank
+from pytest_gpuaccept.model.words import spelt_out, value_in_words, variance_in_words, words_for
 from pytest_gpuaccept.rules.checks import Check
 from pytest_gpuaccept.rules.criteria import CriteriaError
 from pytest_gpuaccept.rules.operands import FEWEST_SIBLINGS, Operand
@@ -28,6 +29,8 @@ class _Against(NamedTuple):
     factor: float
     """By how much the rule's tolerance is stretched."""
     name: str
+    tie: bool = False
+    """For a vote: whether as many devices gave the value that is judged."""
 
 
 @dataclass
@@ -102,6 +105,8 @@ def fixed_limits(checks: Iterable[Check]) -> Ranges:
 
 def miss(name: str, check: Check, value: float | None = None, tasks: tuple[TaskKey, ...] = ()) -> Finding:
     state = "has no value" if value is None else "is not a finite number"
+    known = next((operand.metric for operand in check.operands if operand.metric.name == name), None)
+    words = words_for(known) if known else spelt_out(without_rank(name))
     return Finding(
         FAILED_TEST,
         f"{name}_miss",
@@ -113,7 +118,7 @@ def miss(name: str, check: Check, value: float | None = None, tasks: tuple[TaskK
         code="missing_value",
         rule=check.rule.name,
         tasks=tasks,
-        summary=f"{without_rank(name)} {state}",
+        summary=f"the figure for {words} {state}",
     )
 
 
@@ -123,6 +128,8 @@ def _unjudgeable(check: Check, reason: str, metric: Expected | None = None) -> F
         metric.name if metric else check.rule.name, reason, FAILED_TEST, "unexplained", check.target
     )
     name, tasks = (metric.name, metric.tasks) if metric else (None, ())
+    if metric:
+        finding = replace(finding, summary=f"{words_for(metric)}: {reason}")
     return replace(finding, kind=Kind.MISSING, by_rule=True, rule=check.rule.name, metric=name, tasks=tasks)
 
 
@@ -205,9 +212,9 @@ def _reference(rule: Rule, operand: Operand, values: Values) -> _Against:
     others = _sibling_values(operand, values)
     if rule.reference is Reference.VOTE and others:
         # The most common value. In a tie another device's wins, so that both sides are named.
-        own, counts = values[operand.metric.name], Counter(others)
+        own, counts = values[operand.metric.name] or 0, Counter(others)
         vote = max(counts, key=lambda value: (counts[value] + (value == own), value != own, value))
-        return _Against(vote or 1, 1, operand.against)
+        return _Against(vote or 1, 1, operand.against, tie=counts[vote] == counts[own] + 1)
     return _of_siblings(rule, operand, values[operand.metric.name] or 0, others)
 
 
@@ -281,7 +288,6 @@ def _excused(operand: Operand) -> float:
 def _violation(check: Check, operand: Operand, value: float, against: _Against) -> Finding:
     rule, metric, reference, severity = check.rule, operand.metric, against.value, check.rule.severity
     assert rule.criteria
-    short = without_rank(metric.name)
     bound, turn = rule.criteria.bound, limit(rule, operand, reference, against.factor)
     if bound and turn is not None:
         allowed = f"{'at least' if bound.is_floor else 'at most'} {quantity(turn, metric.unit)}"
@@ -289,14 +295,13 @@ def _violation(check: Check, operand: Operand, value: float, against: _Against) 
         allowed = f"fails where {rule.criteria.text}"
     if reference is None:
         detail = f"{metric.name}(VAL: {value * operand.scale:.4f} Rule:{rule.criteria.text})"
-        summary = f"{short} at {quantity(value, metric.unit)}"
+        summary = value_in_words(metric, value)
         basis = f"rule at {rule.place}"
     else:
         variance = (value - reference) / reference
         numbers = f"B/L: {reference:.4f} VAL: {value:.4f} VAR: {variance * 100:.2f}%"
         detail = f"{metric.name}({numbers} Rule:{rule.criteria.text})"
-        side = "above" if variance > 0 else "below"
-        summary = f"{short} {abs(variance):.0%} {side} {against.name}"
+        summary = variance_in_words(metric, variance, against.name)
         if abs(variance) <= _excused(operand):
             summary, severity = f"{summary}; {operand.leeway.reason}", Severity.WARN
         margin = (
@@ -308,7 +313,7 @@ def _violation(check: Check, operand: Operand, value: float, against: _Against) 
         basis += f" at {operand.place}" if operand.place else ""
         basis += f"; {operand.sum}" if operand.sum else ""
     if rule.reference is Reference.VOTE:
-        summary = f"another {short} than the other devices, from the same work"
+        summary = f"another result of {words_for(metric)} than the other devices, from the same work"
         allowed, basis = quantity(reference or 0), "the vote"
     evidence = {
         "measured": f"{metric.name} = {quantity(value, metric.unit)}",
@@ -317,13 +322,14 @@ def _violation(check: Check, operand: Operand, value: float, against: _Against) 
     return Finding(
         rule.category,
         detail,
-        f"{check.target} has {summary}",
+        f"{check.target}: {summary}",
         check.target,
         metric.name,
         evidence,
         by_rule=True,
         severity=severity,
-        code=metric.code,
+        # A tie cannot tell which side is wrong, so it condemns neither.
+        code="unconfirmed_result" if against.tie and metric.code == "wrong_result" else metric.code,
         rule=rule.name,
         tasks=metric.tasks,
         summary=summary,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from pytest_gpuaccept.catalog.benchmark import Placement
@@ -14,10 +16,14 @@ from pytest_gpuaccept.hardware.discovery import discover_cpu
 from pytest_gpuaccept.measure.children import ChildLost
 from pytest_gpuaccept.measure.plan import make_task
 from pytest_gpuaccept.measure.pool import WorkerPool
+from pytest_gpuaccept.model.metrics import Measurement
 from pytest_gpuaccept.session.options import parse_devices
 from pytest_gpuaccept.session.survey import find_device, take_inventory
+from pytest_gpuaccept.workloads.probe.checkpoint import fetch
 from pytest_gpuaccept.workloads.probe.settings import ON_CPU, Settings
 from pytest_gpuaccept.workloads.vram_autotune import NAME
+
+DEADLINE = 1800.0
 
 
 def _device(name: str | None, pool: WorkerPool) -> tuple[Inventory, Device]:
@@ -36,31 +42,54 @@ def _device(name: str | None, pool: WorkerPool) -> tuple[Inventory, Device]:
     return inventory, device
 
 
-def autotune(device: str | int | None = None, *, deadline: float = 1800, **settings: Any) -> dict[str, Any]:
+def autotune(
+    device: str | int | None = None,
+    *,
+    deadline: float = DEADLINE,
+    on_probe: Callable[[dict[str, Any]], None] | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
     """Find the largest batch of pairs that fits, and return it in the shape of ``vram_autotune.json``.
 
     ``device`` is a GPU's number in PCI order, its UUID, or ``"cpu"``; by default the first GPU.
     ``settings`` are the fields of :class:`Settings`. Where one pair does not fit, the batch is 0.
+    ``on_probe`` is called as each probe ends, with its row of ``measurements`` and an ``error``, which is
+    None unless the step failed for another reason than memory. ``deadline`` is the search's, in seconds.
     Raises InputError for a bad argument, and WorkFault where the step cannot run.
     """
     name = None if device is None else str(device)
     known = asdict(Settings())
     for key in settings.keys() - known:
         raise InputError(f"unknown setting '{key}'; {suggestion(key, known)}")
+    if isinstance(settings.get("encoder"), Path):
+        settings["encoder"] = str(settings["encoder"].absolute())
     try:
+        if not 0 < deadline < 1e6:
+            raise ValueError(f"deadline is {deadline:g} s; it must be above 0 and below a million")
         if name and (len(parse_devices(name)) > 1 or name.startswith("cpu:")):
             raise ValueError(f"the probe takes one GPU or 'cpu', not '{name}'")
-        chosen = asdict(Settings(**{**(ON_CPU if name == "cpu" else {}), **settings}))
+        full = Settings(**{**(ON_CPU if name == "cpu" else {}), **settings})
     except ValueError as error:
         raise InputError(str(error)) from None
     benchmark = next(benchmark for benchmark in benchmarks() if benchmark.name == NAME)
+    arguments = {**asdict(full), "chosen": list(settings), "watched": on_probe is not None}
+
+    def tell(early: Measurement) -> None:
+        if on_probe:
+            on_probe(early.details["last_probe"])
+
     with closing(WorkerPool()) as pool:
         inventory, target = _device(name, pool)
-        placement = Placement(inventory, (target,), target, chosen, {})
+        placement = Placement(inventory, (target,), target, arguments, {})
         if reason := benchmark.skip(placement):
             raise InputError(reason)
+        if full.pretrained:  # here, so that a slow download does not count against the deadline
+            fetch(full.encoder)
+        pool.on_early = tell
         measurement = pool.measure(make_task(benchmark, placement, deadline))
     if (fault := measurement.fault) and not measurement.readings:
+        if measurement.details.get("bad_input"):
+            raise InputError(fault.reason)
         raise WorkFault(fault.reason, fault.category, code=fault.code)
     report: dict[str, Any] = measurement.details["autotune"]
     return report

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.evaluate.assessment import Assessment
 from pytest_gpuaccept.hardware.devices import Device
+from pytest_gpuaccept.measure.plan import Task
 from pytest_gpuaccept.model.findings import Finding, Kind, Severity, distinct, error, untested
 from pytest_gpuaccept.model.metrics import NODE, TaskKey, Values
+from pytest_gpuaccept.model.names import without_rank
 from pytest_gpuaccept.model.record import Outcome, Status
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.rules.baseline import Baseline
 from pytest_gpuaccept.rules.checks import Check
 from pytest_gpuaccept.rules.judge import has_values
 from pytest_gpuaccept.session.options import RunOptions
+from pytest_gpuaccept.session.summary import Summary
+
+if TYPE_CHECKING:
+    from pytest_gpuaccept.model.fabric import Cluster
 
 
 class EntryKind(Enum):
@@ -51,6 +57,7 @@ class Result:
     skip: str | None = None
     """Why there was nothing to check."""
     warnings: list[Finding] = field(default_factory=list)
+    waived: list[Finding] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -58,9 +65,11 @@ class Result:
     ) -> Result:
         """An item fails only for its ``findings``, so warnings go apart, and what is untested is left out."""
         shown = [finding for finding in distinct(found) if finding.kind is not Kind.UNTESTED]
+        waived = [finding for finding in shown if finding.waiver]
+        shown = [finding for finding in shown if not finding.waiver]
         rejections = [finding for finding in shown if finding.severity is Severity.REJECT]
         warnings = [finding for finding in shown if finding.severity is Severity.WARN]
-        return cls(rejections, metrics, details or {}, warnings=warnings)
+        return cls(rejections, metrics, details or {}, warnings=warnings, waived=waived)
 
 
 @dataclass
@@ -106,6 +115,8 @@ class Session(ABC):
         self.outputs: list[str] = []
         """Lines on the files that were written, beyond the report."""
         self.subset = False
+        self.cluster: Cluster | None = None
+        """The verdict on the cluster, which only recorded results can have."""
 
     def judged_as(self) -> list[str]:
         """A line that names the baseline's variant, for a run that has one."""
@@ -135,8 +146,24 @@ class Session(ABC):
     def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> list[Verdict]:
         """Stop, judge, and write every output. ``findings`` are about the run itself."""
 
+    @abstractmethod
+    def benchmarks_of(self, entry: Entry) -> Iterable[str]:
+        """The benchmarks that an item measures or judges."""
+
+    @abstractmethod
+    def summary(self, benchmark: str, entries: Iterable[Entry]) -> Summary:
+        """What the benchmark has given so far, for these items. It does not wait."""
+
+    def is_measuring(self, benchmark: str) -> bool:
+        """Whether a task of the benchmark is running or yet to run."""
+        return False
+
     def measure(self, benchmark: str, target: str) -> Result:
         return Result(skip="a replay measures nothing")
+
+    def phase_shares(self) -> dict[str, float]:
+        """By benchmark, the share of the duration that each phase would get in a burn-in of this node."""
+        return {}
 
     def progress(self) -> Progress | None:
         """None when nothing is being measured."""
@@ -151,9 +178,9 @@ class Session(ABC):
 
 def rule_result(assessment: Assessment, check: Check) -> Result:
     """What the item of one check is told."""
-    found = assessment.of_check(check)
+    found = assessment.waived(assessment.of_check(check))
     result = Result.of(found, {o.metric.name: assessment.values.get(o.metric.name) for o in check.operands})
-    if result.findings or result.warnings:
+    if result.findings or result.warnings or result.waived:
         return result
     if found:
         return Result(skip="it compares with devices that this run leaves out")
@@ -163,12 +190,38 @@ def rule_result(assessment: Assessment, check: Check) -> Result:
     return result
 
 
+def live_summary(tasks: Sequence[Task], checks: Iterable[Check], assessment: Assessment) -> Summary:
+    """The summary of one benchmark's tasks.
+
+    A rule may cover several benchmarks, and its item waits for the last. So each check is judged here
+    on the metrics of these tasks alone.
+    """
+    summary = Summary(skip=next((task.skip for task in tasks if task.skip), None))
+    keys = {task.key for task in tasks if task.key in assessment.measurements and not task.skip}
+    for task in (task for task in tasks if task.key in keys):
+        for metric in task.metrics.values():
+            summary.add_value(metric, assessment.values.get(metric.name))
+        summary.unchecked.update(map(without_rank, assessment.measurements[task.key].unchecked))
+    results = [Result.of(assessment.waived(assessment.of_tasks(sorted(keys))), {})]
+    for check in (check for check in checks if not check.skip and not check.parts and check.tasks & keys):
+        if own := [o for o in check.operands if o.metric.tasks and keys.issuperset(o.metric.tasks)]:
+            results.append(rule_result(assessment, replace(check, operands=own)))
+    for result in results:
+        summary.add_findings([*result.findings, *result.warnings, *result.waived], assessment.name_of)
+    return summary
+
+
 def keywords(tasks: Iterable[TaskKey]) -> tuple[str, ...]:
     """The subject and the benchmark that all of ``tasks`` share, for ``-k``."""
     keys = {task.benchmark for task in tasks}
     used = [benchmark for benchmark in benchmarks() if benchmark.key in keys]
     shared = ({b.subject.value for b in used}, {b.name for b in used})
     return tuple(words.pop() for words in shared if len(words) == 1)
+
+
+def short_name(benchmark: str) -> str:
+    """A benchmark's key, without the family of a model: ``bert-base/float16``."""
+    return benchmark.rpartition("_models/pytorch-")[2]
 
 
 def task_word(task: TaskKey) -> str:

@@ -10,12 +10,17 @@ from pathlib import Path
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.evaluate.expected import recorded_level
 from pytest_gpuaccept.evaluate.replay import PREVIOUS, Replay, Variants, only
+from pytest_gpuaccept.evaluate.shared_change import SharedChange
+from pytest_gpuaccept.evaluate.waiving import waiver_notes
+from pytest_gpuaccept.learning.attribution import shared_changes
 from pytest_gpuaccept.learning.drift import drift
 from pytest_gpuaccept.learning.learner import fleet_reference, health_rules
+from pytest_gpuaccept.model.fabric import Cluster
 from pytest_gpuaccept.model.findings import untested
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.readers.recorded import Recorded
 from pytest_gpuaccept.rules.checks import Check
+from pytest_gpuaccept.rules.waivers import read_waivers
 from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.session.replay import variants_by_setup
 from pytest_gpuaccept.wording import some
@@ -48,14 +53,27 @@ class References:
 
 def read_results(paths: Sequence[Path], references: References | None) -> Recorded:
     """Logs are not compared with each other, since they may be of different numbers of GPUs."""
-    return Recorded(paths, with_logs=not (references and (references.outliers or references.previous)))
+    with_logs = not (references and (references.outliers or references.previous))
+    return Recorded(paths, with_logs, with_joint=True)
+
+
+def logged_cluster(recorded: Recorded, options: RunOptions) -> Cluster | None:
+    """Judge the logged tests between nodes. Call it before ``diagnose``, since it adds to the nodes' findings."""
+    if not recorded.joint_tests:
+        return None
+    from pytest_gpuaccept.session.logged_fabric import judge_joint_tests
+
+    return judge_joint_tests(recorded, options)
 
 
 def diagnose(
     recorded: Recorded, options: RunOptions, references: References
 ) -> tuple[list[Verdict], list[str]]:
     """The verdicts, and warnings."""
-    replay, warnings = Replay(recorded, options.count, options.level), list(recorded.notes)
+    replay, warnings = (
+        Replay(recorded, options.count, options.level, waivers=read_waivers(options.waivers)),
+        list(recorded.notes),
+    )
     if references.baseline:
         replay.add(references.baseline, warnings.append if options.allow_unmatched else None)
     else:
@@ -68,6 +86,7 @@ def diagnose(
         replay.add(only(baseline), given=False)
         warnings += notes
     compared: dict[str, list[Check]] = {}
+    shared: dict[str, list[SharedChange]] = {}
     unproven: set[str] = set()
     if references.previous:
         earlier = Recorded(references.previous)
@@ -76,6 +95,7 @@ def diagnose(
             raise InputError(
                 f"{references.previous[0]}: it has no speed or time for any of these nodes, by name"
             )
+        shared = shared_changes(earlier, recorded, references.tolerance)
         new = [node.node for node in recorded.nodes if node.node not in compared]
         gone = sorted({node.node for node in earlier.nodes} - {node.node for node in recorded.nodes})
         warnings += earlier.notes
@@ -84,7 +104,12 @@ def diagnose(
                 warnings.append(f"{what}: {some(names, 8)}")
         if not references.baseline and not references.outliers:
             unproven = set(new)
-    verdicts = replay.verdicts(lambda node: [_NOT_COMPARED] if node in unproven else [], compared)
+    verdicts = replay.verdicts(
+        lambda node: [_NOT_COMPARED] if node in unproven else [],
+        compared,
+        shared=lambda node: shared.get(node, ()),
+    )
+    warnings += waiver_notes(replay.waivers, verdicts)
     pairs = zip(recorded.nodes, verdicts, strict=True)
     if cleared := [
         node.node for node, now in pairs if node.stated and node.stated.findings and not now.findings

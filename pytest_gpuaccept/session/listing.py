@@ -6,7 +6,8 @@ from pytest_gpuaccept.catalog.benchmark import Benchmark, Level
 from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.hardware.design import Design, Term
 from pytest_gpuaccept.model.findings import Severity
-from pytest_gpuaccept.report.terminal import columns, explain
+from pytest_gpuaccept.report.tables import columns
+from pytest_gpuaccept.report.terminal import explain
 from pytest_gpuaccept.session.base import Session
 from pytest_gpuaccept.session.live import LiveSession
 from pytest_gpuaccept.wording import clock, printable
@@ -22,7 +23,7 @@ def _where(session: Session, benchmark: Benchmark) -> str:
 
 def _section(title: str, rows: list[list[str]]) -> Iterator[str]:
     yield f"\n{title}"
-    yield from (f"  {line}" for line in columns(rows) or ["none"])
+    yield from columns(rows or [["none"]], indent="  ")
 
 
 def _source(term: Term) -> str:

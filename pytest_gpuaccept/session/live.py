@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import secrets
 import threading
 import time
 from collections.abc import Iterable
@@ -14,6 +15,9 @@ from pytest_gpuaccept.catalog.benchmark import Level, Stage
 from pytest_gpuaccept.catalog.plugins import load_plugins
 from pytest_gpuaccept.errors import InputError, suggestion
 from pytest_gpuaccept.evaluate.assessment import Assessment
+from pytest_gpuaccept.evaluate.carry_over import is_wrong_result
+from pytest_gpuaccept.evaluate.waiving import waiver_notes
+from pytest_gpuaccept.files.atomic import replacing
 from pytest_gpuaccept.files.layout import evidence_path
 from pytest_gpuaccept.measure import forecast
 from pytest_gpuaccept.measure.children import ChildLost, ForkServer
@@ -23,13 +27,15 @@ from pytest_gpuaccept.measure.pool import WorkerPool
 from pytest_gpuaccept.measure.scheduler import Scheduler
 from pytest_gpuaccept.model.findings import Finding
 from pytest_gpuaccept.model.metrics import NODE, Fault, Measurement, TaskKey
-from pytest_gpuaccept.model.record import Outcome, Record
+from pytest_gpuaccept.model.record import Outcome
 from pytest_gpuaccept.model.record_schema import InventoryEntry, converted
+from pytest_gpuaccept.model.trials import Trial
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.report.autotune import write_autotune
 from pytest_gpuaccept.report.outputs import write_outputs
 from pytest_gpuaccept.report.run_record import measurement_entry, plain
 from pytest_gpuaccept.rules.checks import Binder, Check
+from pytest_gpuaccept.session.archiving import Archiver
 from pytest_gpuaccept.session.base import (
     CollectionPlan,
     Entry,
@@ -39,12 +45,15 @@ from pytest_gpuaccept.session.base import (
     Selection,
     Session,
     keywords,
+    live_summary,
     rule_result,
 )
 from pytest_gpuaccept.session.limits import Limits, with_second_reading
 from pytest_gpuaccept.session.lock import node_lock
 from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.session.recorder import RunRecorder
+from pytest_gpuaccept.session.repeats import Repeats
+from pytest_gpuaccept.session.summary import Summary
 from pytest_gpuaccept.session.survey import survey
 
 _LAST_LOOK_SECONDS = 10.0
@@ -58,7 +67,7 @@ class LiveSession(Session):
     ) -> None:
         super().__init__(options)
         self._pool = WorkerPool(fork_server, machine)
-        self._scheduler = Scheduler(self._pool.measure, self._store)
+        self._scheduler = Scheduler(self._measure, self._store)
         self._lock = threading.RLock()
         self._begun = self._ending = self._interrupted = False
         self._start = time.monotonic()
@@ -91,7 +100,17 @@ class LiveSession(Session):
             warn=warn,
             design=found.inventory.design,
         ).checks()
+        judged = {o.metric.code for check in self.checks if check.rule.rejects for o in check.operands}
+        if options.step and len(found.devices) > 1 and "wrong_step" not in judged:
+            raise InputError(
+                f"--gpu-step: {found.baseline.file} disables own-step or has no rule on its digest, so the step"
+                " would prove nothing; judge own-step/step_digest with 'reference: vote'"
+            )
         self._limits = Limits(self.plan, self.checks)
+        self._repeats = Repeats(self.plan, self.checks)
+        self._result_checks = [
+            check for check in self.checks if any(is_wrong_result(o.metric.code) for o in check.operands)
+        ]
         self._expected = cache(partial(forecast.expected_seconds, baseline=found.baseline))
         self._runnable = {
             key for key, task in self.plan.tasks.items() if set(task.devices) <= set(found.asked)
@@ -105,6 +124,9 @@ class LiveSession(Session):
             options,
         )
         self._recorder = RunRecorder(options, found, self.plan, self._pool.machine.stand_in)
+        self._recorder.record.run = run = secrets.token_hex(8)
+        self._held.callback(lambda: self._recorder.journal.close())
+        self._archiver = Archiver(options, run, self._warn)
 
     def _entries(self) -> dict[Entry, Task | Check | None]:
         """Each rule comes straight after the last measurement that it needs, so that ``-x`` stops early."""
@@ -137,8 +159,14 @@ class LiveSession(Session):
 
     def forecast(self, level: Level) -> float:
         """About how many seconds a whole run at that level takes."""
-        plan = Plan(self.plan.inventory, self.plan.devices, self.plan.baseline, level)
-        return forecast.whole_run(plan.tasks.values(), plan.baseline)
+        return forecast.whole_run(self._tasks_at(level), self.plan.baseline)
+
+    def phase_shares(self) -> dict[str, float]:
+        phases = (task for task in self._tasks_at(Level.BURN_IN) if task.benchmark.phase and not task.skip)
+        return {task.benchmark.key: task.placement.share for task in phases}
+
+    def _tasks_at(self, level: Level) -> Iterable[Task]:
+        return Plan(self.plan.inventory, self.plan.devices, self.plan.baseline, level).tasks.values()
 
     def begin(self, selection: Selection) -> None:
         chosen = [self._subjects[entry] for entry in selection.entries]
@@ -148,6 +176,7 @@ class LiveSession(Session):
         whole = self.survey.asked == self.survey.devices and set(selection.entries) == set(self._subjects)
         with self._lock:
             self.subset = bool(selection.left_out) or selection.narrowed or not whole
+            self._archiver.before_measuring()
             if why := self._recorder.open(whole=not self.subset):
                 self._warn(f"This subset starts a new run record: {why}.")
             self._begun = True
@@ -178,29 +207,52 @@ class LiveSession(Session):
             if task.benchmark.stage is Stage.AFTER and task.target in loaded and not task.skip
         }
 
+    def _measure(self, task: Task) -> Measurement:
+        with self._recorder.journal.during(task):
+            return self._pool.measure(task)
+
     def _store(self, task: Task, measurement: Measurement) -> list[Task]:
         measurement.fault = measurement.fault and registry.with_known_code(task.benchmark, measurement.fault)
         recorder, fault = self._recorder, measurement.fault
         if self._ending and fault and not fault.corruption and task.benchmark.stage is not Stage.AFTER:
-            if not self._interrupted:  # stopped by -x: it is untested, and not at fault
+            # What -x has stopped is untested, and not at fault. A repeat leaves the first result as it is.
+            if not self._interrupted or task in self._repeats:
                 return []
             measurement.fault = Fault("interrupted", code="unfinished")
         with self._lock:
             measured = recorder.record.measurements
             recorder.record.versions.update(measurement.details.pop("versions", {}))
-            recorder.enter(
-                task,
-                with_second_reading(measured[task.key], measurement, task.again)
-                if task.again
-                else measurement,
-            )
-            again = (
-                []
-                if self._ending
-                else list(self._limits.second_readings(task.key, measured, recorder.pending, recorder.fresh))
-            )
-            recorder.pending.update(task.key for task in again)
-            return again
+            if task in self._repeats:
+                measurement = self._repeats.note(task, measurement, measured)
+            elif task.again:
+                measurement = with_second_reading(measured[task.key], measurement, task.again)
+            recorder.enter(task, measurement)
+            if self._ending:
+                self._repeats.give_up(measured, recorder.fresh)
+            more = [] if self._ending else self._measurements_after(task.key)
+            self._save_wrong_results(task.key)
+            return more
+
+    def _measurements_after(self, done: TaskKey) -> list[Task]:
+        """The second readings and the repeats that this result calls for."""
+        recorder, measured = self._recorder, self._recorder.record.measurements
+        again = list(self._limits.second_readings(done, measured, recorder.pending, recorder.fresh))
+        recorder.pending.update(task.key for task in again)
+        # A repeat is never pending, or a run that is cut short would lose the result that led to it.
+        return again + self._repeats.wanted(done, measured, recorder.pending, recorder.fresh)
+
+    def _save_wrong_results(self, done: TaskKey) -> None:
+        """At once, since the node may go down before the run ends."""
+        recorder, measured = self._recorder, self._recorder.record.measurements
+        alike = {done, *self._repeats.peers(done)} & recorder.fresh
+        failed = {key for key in alike if Trial.of(measured[key]).wrong}
+        judged = any(done in check.needs for check in self._result_checks)
+        changed = (failed or judged) and recorder.look_for_wrong_results(self._result_checks, self.checks)
+        if changed or done in failed:
+            self._archiver.before_overwriting()
+            with contextlib.suppress(InputError):  # a full disk shows again, and is told, at the end
+                recorder.checkpoint()
+            self._archiver.keep_checkpoint()
 
     def _assess(self, keys: Iterable[TaskKey]) -> Assessment:
         self._scheduler.wait(keys)
@@ -211,7 +263,9 @@ class LiveSession(Session):
         subject = self._subjects[entry]
         if subject is None:
             return Result.of(
-                self.survey.findings, {}, plain(converted(self.survey.inventory, InventoryEntry))
+                self._assess([]).waived(self.survey.findings),
+                {},
+                plain(converted(self.survey.inventory, InventoryEntry)),
             )
         if subject.skip:
             return Result(skip=subject.skip)
@@ -221,12 +275,17 @@ class LiveSession(Session):
 
     def _of_tasks(self, tasks: list[Task]) -> Result:
         assessment = self._assess(task.key for task in tasks)
+        if wrong := [task.key for task in tasks if Trial.of(assessment.measurements[task.key]).wrong]:
+            # Its cause follows from what the siblings give, and from the repeats.
+            assessment = self._assess([peer for key in wrong for peer in self._repeats.peers(key)])
         result = Result()
         for task in tasks:
             measurement = assessment.measurements[task.key]
             readings = measurement.readings
             values = {
-                short: readings[m.name].value for short, m in task.metrics.items() if m.name in readings
+                short: assessment.values.get(m.name, readings[m.name].value)
+                for short, m in task.metrics.items()
+                if m.name in readings
             }
             result = Result(
                 result.findings + assessment.of_task(task.key),
@@ -239,6 +298,8 @@ class LiveSession(Session):
         everything = self.plan.tasks.values()
         named = [task for task in everything if benchmark in (task.benchmark.name, task.benchmark.key)]
         tasks = [task for task in named if task.target == target] or [t for t in named if t.target == NODE]
+        if tasks and tasks[0].benchmark.phase:  # those of all devices together are this one's phases too
+            tasks = [task for task in named if task.target in (target, NODE)]
         if named and not tasks:
             raise InputError(f"'{benchmark}' runs on {named[0].benchmark.scope.value}, and not on {target}")
         if not tasks:
@@ -255,6 +316,27 @@ class LiveSession(Session):
             after = [self.plan.tasks[key] for key in self._follow_ups(new)]
         self._scheduler.submit(map(self._limits.given_to, [*running, *after]))
         return self._of_tasks(running)
+
+    def _tasks_of(self, entry: Entry) -> Iterable[TaskKey]:
+        subject = self._subjects[entry]
+        return [subject.key] if isinstance(subject, Task) else sorted(subject.tasks) if subject else []
+
+    def benchmarks_of(self, entry: Entry) -> Iterable[str]:
+        return dict.fromkeys(key.benchmark for key in self._tasks_of(entry))
+
+    def is_measuring(self, benchmark: str) -> bool:
+        with self._lock:
+            pending = any(key.benchmark == benchmark for key in self._recorder.pending)
+            return pending or self._repeats.under_way(benchmark)
+
+    def summary(self, benchmark: str, entries: Iterable[Entry]) -> Summary:
+        keys = {key for entry in entries for key in self._tasks_of(entry) if key.benchmark == benchmark}
+        with self._lock:
+            keys -= self._recorder.pending  # the record may still hold an earlier run's figures for these
+            assessment = self._recorder.assessment
+        return live_summary(
+            [task for key, task in self.plan.tasks.items() if key in keys], self.checks, assessment
+        )
 
     def settle(self) -> None:
         self._scheduler.wait()
@@ -278,22 +360,31 @@ class LiveSession(Session):
         self._scheduler.drop_load()
         self._pool.abort_load()
         self._scheduler.wait(seconds=_LAST_LOOK_SECONDS)
-        under_way = self._scheduler.close()
+        under_way = [task for task in self._scheduler.close() if task not in self._repeats]
         self._pool.close()
         report, recorder = self.options.report, self._recorder
+        recorder.journal.close()
         with self._lock:
             pending = [self.plan.tasks[key] for key in recorder.pending]
             checks = (task for task in pending if task.benchmark.stage is Stage.AFTER)
             for task in dict.fromkeys([*under_way, *checks]):
                 recorder.enter(task, self._pool.so_far(task, Fault("interrupted", code="unfinished")))
+            self._repeats.give_up(recorder.record.measurements, recorder.fresh)
+            if self._begun:
+                self._archiver.before_overwriting()
             # A run that never began has not read the earlier record, which must then stay as it is.
             verdict = recorder.verdict(self.checks, findings, save=self._begun)
             if self._begun:
+                self._archiver.keep(recorder.saved)
                 write_autotune(report.parent, recorder.record)
                 evidence_path(report).unlink(missing_ok=True)
+            self.notes += waiver_notes(recorder.waivers, [verdict])
             write_outputs(report, self.options.output, [verdict])
         if self._begun and verdict.failures and not interrupted:
-            _write_evidence(report, verdict, recorder.record)
+            evidence = _evidence(report, verdict, recorder)
+            self._archiver.keep(recorder.saved, evidence)
+            with replacing(evidence_path(report)) as stream:
+                stream.buffer.write(evidence)
             self.outputs.append(f"Evidence for the vendor: {evidence_path(report)}")
         return [verdict]
 
@@ -303,7 +394,7 @@ class LiveSession(Session):
         self._held.close()
 
 
-def _write_evidence(report: Path, verdict: Verdict, record: Record) -> None:
+def _evidence(report: Path, verdict: Verdict, recorder: RunRecorder) -> bytes:
     from pytest_gpuaccept.report import evidence  # most runs never need it, and tarfile is slow to import
 
     with contextlib.closing(WorkerPool()) as pool:
@@ -311,4 +402,4 @@ def _write_evidence(report: Path, verdict: Verdict, record: Record) -> None:
             state = pool.call(evidence.SECONDS, evidence.machine_state)
         except ChildLost as loss:
             state = {"kernel.log": f"it could not be read: {loss}"}
-    evidence.write_evidence(report, verdict, {**state, **evidence.program_outputs(record)})
+    return evidence.bundle(report, verdict, recorder.saved, state | evidence.of_record(recorder.record))

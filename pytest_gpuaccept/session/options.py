@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gpuaccept.catalog.benchmark import Level
+from pytest_gpuaccept.catalog.factory import Factory
 from pytest_gpuaccept.errors import InputError, suggestion
 from pytest_gpuaccept.files.layout import REPORT
+from pytest_gpuaccept.history.folder import RUNS_KEPT
 from pytest_gpuaccept.report.outputs import FORMATS
 
 AUTO = "auto"
@@ -27,12 +29,15 @@ class RunOptions:
     results: Path | None = None
     report: Path = REPORT
     output: tuple[Path, ...] = ()
+    history: int = RUNS_KEPT
     devices: tuple[str, ...] = ()
     count: int | None = None
     level: Level = Level.STANDARD
     allow_unmatched: bool = False
     disk_dir: Path | None = None
     duration: float | None = None
+    waivers: Path | None = None
+    step: Factory | None = None
 
     @property
     def on_cpu(self) -> bool:
@@ -47,7 +52,8 @@ class RunOptions:
     def overrides(self) -> dict[str, dict[str, str]]:
         """The workload settings that options give, which win over the baseline's."""
         given = {("disk-benchmark", "directory"): self.disk_dir, ("burn-in", "seconds"): self.duration}
-        return {name: {key: str(value)} for (name, key), value in given.items() if value}
+        step = {("own-step", "factory"): self.step}
+        return {name: {key: str(value)} for (name, key), value in (given | step).items() if value}
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> RunOptions:
@@ -55,12 +61,15 @@ class RunOptions:
         parsers: dict[str, Callable[[Any], object]] = {
             "output": output_paths,
             "plugin": _plugins,
+            "step": Factory.parse,
             "rules": _path,
+            "waivers": _path,
             "results": _path,
             "report": _path,
             "disk_dir": _directory,
             "devices": parse_devices,
             "count": _count,
+            "history": _history,
             "level": _level,
             "duration": parse_time,
         }
@@ -80,6 +89,8 @@ class RunOptions:
             )
         if options.duration and options.level is not Level.BURN_IN:
             raise InputError("--gpu-duration is for --gpu-level=burn-in")
+        if options.step and (options.results or options.level is Level.HEALTH):
+            raise InputError("--gpu-step is for a run that loads the GPUs, at --gpu-level=quick or above")
         return options
 
 
@@ -110,6 +121,12 @@ def _directory(text: str) -> Path:
 def _count(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= _MOST_DEVICES:
         raise ValueError(f"expected a whole number from 1 to {_MOST_DEVICES}")
+    return int(text)
+
+
+def _history(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,6}", text):
+        raise ValueError("expected how many runs to keep, such as 20, or 0 for none")
     return int(text)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -11,15 +13,19 @@ from pytest_gpuaccept.catalog.plugins import load_plugins
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.evaluate.assessment import Assessment
 from pytest_gpuaccept.evaluate.replay import Replay, Variants, observation
+from pytest_gpuaccept.evaluate.waiving import waiver_notes
 from pytest_gpuaccept.model.findings import Finding
+from pytest_gpuaccept.model.metrics import NODE, Expected
 from pytest_gpuaccept.model.record import Outcome
 from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.readers.cluster_record import recorded_cluster
 from pytest_gpuaccept.readers.recorded import Recorded
 from pytest_gpuaccept.readers.run_record import RunSetup
 from pytest_gpuaccept.report.outputs import write_outputs
 from pytest_gpuaccept.rules.baseline import PLAIN, Baseline
 from pytest_gpuaccept.rules.checks import Check
 from pytest_gpuaccept.rules.loading import find_baseline, load_baselines, variants_for
+from pytest_gpuaccept.rules.waivers import read_waivers
 from pytest_gpuaccept.session.base import (
     CollectionPlan,
     Entry,
@@ -32,6 +38,7 @@ from pytest_gpuaccept.session.base import (
     rule_result,
 )
 from pytest_gpuaccept.session.options import AUTO, RunOptions
+from pytest_gpuaccept.session.summary import Summary
 
 
 def given_variants(options: RunOptions) -> list[Baseline]:
@@ -59,6 +66,16 @@ def variants_by_setup(options: RunOptions) -> Variants:
     return variants
 
 
+def _logged_metrics(check: Check) -> dict[str, Expected]:
+    """By name, without return codes, each of which stands for a whole family of benchmarks."""
+    return {o.metric.name: o.metric for o in check.operands if not o.metric.name.endswith("/return_code")}
+
+
+def _benchmark_of(metric: Expected) -> str:
+    """Its benchmark's key or, for another tool's metric, the start of its name."""
+    return metric.tasks[0].benchmark if metric.tasks else metric.name.rpartition("/")[0] or metric.name
+
+
 class ReplaySession(Session):
     def __init__(self, options: RunOptions) -> None:
         super().__init__(options)
@@ -66,8 +83,10 @@ class ReplaySession(Session):
         load_plugins(options.plugin)
         registry.close()
         variants, recorded = variants_by_setup(options), Recorded([options.results], with_logs=True)
-        self.notes += recorded.notes
-        self._replay = replay = Replay(recorded, options.count, options.level)
+        self.cluster, notes = recorded_cluster([options.results])
+        self.notes += [*recorded.notes, *notes]
+        waivers = read_waivers(options.waivers)
+        self._replay = replay = Replay(recorded, options.count, options.level, waivers=waivers)
         replay.add(variants, self._warn if options.allow_unmatched else None)
         self.notes += replay.far_versions()
         self._nodes = {node.node: (group, node) for group in replay.groups for node in replay.nodes(group)}
@@ -83,6 +102,8 @@ class ReplaySession(Session):
         self._chosen: set[Entry] = set()
         self._outcomes: dict[str, Outcome] = {}
         self._assessment = lru_cache(8)(self._assess)  # a node's items come together
+        self._summaries: dict[str, Summary] = defaultdict(Summary)
+        self._lock = threading.Lock()
         used = (
             [group.baseline for group in replay.groups if group.baseline]
             or given_variants(options)
@@ -107,17 +128,46 @@ class ReplaySession(Session):
 
     def _assess(self, name: str) -> Assessment:
         group, node = self._nodes[name]
-        return Assessment(observation(node), group.metrics)
+        return Assessment(observation(node, waivers=self._replay.waivers), group.metrics)
 
     def result(self, entry: Entry) -> Result:
         if (check := self._subjects[entry]) is None:
-            result = Result.of(self._replay.without_rule(*self._nodes[entry.node]), {})
+            found = self._replay.without_rule(*self._nodes[entry.node])
+            result = Result.of(self._assessment(entry.node).waived(found) if found else [], {})
         else:
             result = (
                 Result(skip=check.skip) if check.skip else rule_result(self._assessment(entry.node), check)
             )
+            self._add_to_summaries(entry.node, check, result)
         named = [replace(f, evidence={"node": entry.node, **f.evidence}) for f in result.findings]
         return replace(result, findings=named)
+
+    def _add_to_summaries(self, node: str, check: Check, result: Result) -> None:
+        """Summaries grow as the items run, since going back to a node would mean reading its record again."""
+        assessment = self._assessment(node)
+
+        def name_of(target: str) -> str:
+            part = assessment.name_of(target)
+            return part if len(self._nodes) == 1 else node if target == NODE else f"{node} {part}"
+
+        metrics = _logged_metrics(check)
+        with self._lock:
+            for metric in metrics.values():
+                summary = self._summaries[_benchmark_of(metric)]
+                summary.add_value(metric, assessment.values.get(metric.name))
+                summary.skip = summary.skip or result.skip
+            for finding in (*result.findings, *result.warnings, *result.waived):
+                if known := metrics.get(finding.metric or ""):
+                    self._summaries[_benchmark_of(known)].add_findings([finding], name_of)
+                elif finding.tasks and not finding.metric:  # a benchmark that failed
+                    self._summaries[finding.tasks[0].benchmark].add_findings([finding], name_of)
+
+    def benchmarks_of(self, entry: Entry) -> Iterable[str]:
+        check = self._subjects[entry]
+        return dict.fromkeys(map(_benchmark_of, _logged_metrics(check).values())) if check else ()
+
+    def summary(self, benchmark: str, entries: Iterable[Entry]) -> Summary:
+        return self._summaries[benchmark]
 
     def note_outcome(self, key: str, outcome: Outcome | None) -> None:
         if outcome:
@@ -130,5 +180,6 @@ class ReplaySession(Session):
         common = [*findings, *outcome_findings(self._outcomes.values())]
         verdicts = self._replay.verdicts(lambda node: common, chosen=self._is_chosen)
         self.subset |= all(verdict.excerpt and verdict.excerpt.subset for verdict in verdicts)
-        write_outputs(self.options.report, self.options.output, verdicts)
+        self.notes += waiver_notes(self._replay.waivers, verdicts)
+        write_outputs(self.options.report, self.options.output, verdicts, self.cluster)
         return verdicts

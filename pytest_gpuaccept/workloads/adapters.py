@@ -98,11 +98,23 @@ def _roce_without_driver(node: Inventory) -> Reading:
 
 _SETUP, _UNUSED = Limit("adapter_setup", SETUP), Limit("ports_unused", "RDMA", severity=Severity.WARN)
 SIGNALS: list[Signal[Inventory]] = [
-    Signal("adapters_without_driver", _without_driver, _SETUP, "setup"),
-    Signal("adapters_missing", _missing, Limit("adapters_missing", "RDMA"), "missing_adapter"),
-    Signal("adapters_too_few", _odd_count, _SETUP, "setup"),
-    Signal("ports_unused", _unused, _UNUSED, "port_link"),
-    Signal("roce_without_driver", _roce_without_driver, _UNUSED, "setup"),
+    Signal("adapters_without_driver", _without_driver, _SETUP, "setup", note="an RDMA adapter has no driver"),
+    Signal(
+        "adapters_missing",
+        _missing,
+        Limit("adapters_missing", "RDMA"),
+        "missing_adapter",
+        note="RDMA adapters are missing",
+    ),
+    Signal("adapters_too_few", _odd_count, _SETUP, "setup", note="it has too few RDMA adapters"),
+    Signal("ports_unused", _unused, _UNUSED, "port_link", note="some RDMA ports are unused"),
+    Signal(
+        "roce_without_driver",
+        _roce_without_driver,
+        _UNUSED,
+        "setup",
+        note="a RoCE adapter has no RDMA driver",
+    ),
 ]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ from pytest_gpuaccept.catalog.timing import BRIEF, rate_of
 from pytest_gpuaccept.errors import SetupFault
 from pytest_gpuaccept.hardware.design import INFINIBAND, Role
 from pytest_gpuaccept.hardware.devices import Port
+from pytest_gpuaccept.wording import byte_size
 from pytest_gpuaccept.workloads.exchange import paths
 from pytest_gpuaccept.workloads.tools import nccl_log
 
@@ -33,6 +34,12 @@ if TYPE_CHECKING:
     from pytest_gpuaccept.measure.group_run import GroupRun
     from pytest_gpuaccept.measure.run import Conversions
 
+_NAMES = {
+    "allreduce": "all-reduce",
+    "allgather": "all-gather",
+    "reducescatter": "reduce-scatter",
+    "alltoall": "all-to-all",
+}
 _BUFFERS = {"allreduce": 1, "allgather": 2, "reducescatter": 2, "alltoall": 2}
 _HEADROOM = 3 * 2**30  # for CUDA's context, NCCL's buffers and the check
 
@@ -58,17 +65,26 @@ def _metrics(operation: str, over: str, placement: Placement) -> Iterator[Metric
     for size, fits in _sizes(operation, placement):
         timing = rate_of(size / 1e9 * bus_factor(operation, len(placement.ranks)), BRIEF)
         skip = None if fits else f"{size} bytes do not fit in the devices' memory"
+        work = f"{_NAMES[operation]} of {byte_size(size)}{' over RDMA' if over == 'rdma' else ''}"
         yield Metric(
             f"{operation}_{size}_busbw:0",
             "GB/s",
             HIGHER,
-            partial(_bus_peak, over),
+            partial(bus_peak, over),
             skip=skip,
             timing=timing,
             fault=fault,
+            words=work,
         )
-        yield Metric(f"{operation}_{size}_algbw:0", "GB/s", HIGHER, skip=skip, fault=fault)
-        yield Metric(f"{operation}_{size}_time:0", "µs", LOWER, skip=skip, fault=fault)
+        yield Metric(
+            f"{operation}_{size}_algbw:0",
+            "GB/s",
+            HIGHER,
+            skip=skip,
+            fault=fault,
+            words=f"{work} (algorithm bandwidth)",
+        )
+        yield Metric(f"{operation}_{size}_time:0", "µs", LOWER, skip=skip, fault=fault, words=work)
 
 
 def _compute_ports(placement: Placement) -> list[Port]:
@@ -97,7 +113,7 @@ def _one_fabric(placement: Placement) -> list[Port]:
     )
 
 
-def _bus_peak(over: str, placement: Placement) -> float | None:
+def bus_peak(over: str, placement: Placement) -> float | None:
     if over == "link":
         return placement.peak("link")
     rates = [port.peak_gbps / 8 for port in _one_fabric(placement) if port.peak_gbps]
@@ -133,7 +149,9 @@ def over_links(operation: str, run: GroupRun, smallest: int, largest: int) -> No
         paths.check_nvls(run, run.logs())
 
 
-def over_infiniband(run: GroupRun, smallest: int, largest: int, gpudirect: bool) -> None:
+@contextmanager
+def through_ports(run: GroupRun, gpudirect: bool) -> Iterator[None]:
+    """Send this process's collectives over RDMA. The block holds its first one, whose path is then checked."""
     ports, site = _one_fabric(run.placement), paths.site_settings(run.placement)
     if left_out := _left_out(run.placement):
         if not ports:
@@ -147,7 +165,7 @@ def over_infiniband(run: GroupRun, smallest: int, largest: int, gpudirect: bool)
     # A VM hides that a port is next to its GPU.
     os.environ["NCCL_NET_GDR_LEVEL"] = site.get("NCCL_NET_GDR_LEVEL", "SYS")
     try:
-        sweep("allreduce", run, smallest, largest)
+        yield
     except RuntimeError as error:
         if nccl_log.found_no_adapter(run.own_log()):
             reason = "NCCL finds no RDMA adapter, so a job would fall back to TCP sockets"
@@ -156,13 +174,18 @@ def over_infiniband(run: GroupRun, smallest: int, largest: int, gpudirect: bool)
     paths.check_rdma(run, ports, run.logs(), gpudirect)
 
 
+def over_infiniband(run: GroupRun, smallest: int, largest: int, gpudirect: bool) -> None:
+    with through_ports(run, gpudirect):
+        sweep("allreduce", run, smallest, largest)
+
+
 def _unavailable(operation: str, placement: Placement) -> str | None:
     if operation != "allreduce" and not placement.device.is_gpu and placement.inventory.torch_before((2, 8)):
         return "gloo has this collective from torch 2.8"
     return needs_peers(placement)
 
 
-def _no_infiniband(placement: Placement) -> str | None:
+def no_infiniband(placement: Placement) -> str | None:
     if not placement.device.is_gpu or not _compute_ports(placement):
         return "it needs GPUs and an active compute port; for RoCE, one that rdma_ports names"
     return needs_peers(placement)
@@ -210,7 +233,7 @@ declare(
         from_level=Level.QUICK,
         settings={"smallest": 1024 * MiB, "largest": 1024 * MiB, "gpudirect": True},
         validate=_ordered,
-        skip=_no_infiniband,
+        skip=no_infiniband,
         setup_seconds=12,
         deadline=300,
         method="The same all-reduce with NVLink, peer-to-peer and shared memory off, so that it goes out through"

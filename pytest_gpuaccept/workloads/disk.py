@@ -58,11 +58,23 @@ declare(
         alone_on=[Shared.NODE],
         metrics=[
             *(
-                Metric(f"seq_{direction}_bw", "MB/s", HIGHER, fault="bad_disk")
+                Metric(
+                    f"seq_{direction}_bw",
+                    "MB/s",
+                    HIGHER,
+                    fault="bad_disk",
+                    words=f"sequential disk {direction}s",
+                )
                 for direction in ("read", "write")
             ),
             *(
-                Metric(f"rand_{direction}_iops", "IOPS", HIGHER, fault="bad_disk")
+                Metric(
+                    f"rand_{direction}_iops",
+                    "IOPS",
+                    HIGHER,
+                    fault="bad_disk",
+                    words=f"random disk {direction}s",
+                )
                 for direction in ("read", "write")
             ),
         ],

@@ -126,6 +126,7 @@ def _metrics(precision: str, placement: Placement) -> list[Metric]:
             peak_of(precision),
             timing=Timing(lambda rate: _halved(placement.settings["size"], gigaflop / rate)[1], UNDER_POWER),
             fault="slow_gpu",
+            words=f"{precision.replace('_TC', ' tensor core')} products",
         )
     ]
 

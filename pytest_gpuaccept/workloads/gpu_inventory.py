@@ -142,16 +142,40 @@ def _blocks(benchmark: Benchmark, placement: Placement, settings: object) -> Fau
 
 _SETUP = Limit("gpu_setup", SETUP)
 SIGNALS: list[Signal[Placement]] = [
-    Signal("memory_missing_gib", _memory_missing, Limit("gpu_memory_size", INVENTORY), "wrong_card"),
-    Signal("driver_too_old", _driver_too_old, _SETUP, "setup"),
-    Signal("vbios_differs", _vbios_differs, _SETUP, "setup"),
-    Signal("vbios_too_old", _vbios_too_old, _SETUP, "setup"),
-    Signal("driver_not_allowed", _driver_not_allowed, _SETUP, "setup"),
-    Signal("vbios_not_allowed", _vbios_not_allowed, _SETUP, "setup"),
+    Signal(
+        "memory_missing_gib",
+        _memory_missing,
+        Limit("gpu_memory_size", INVENTORY),
+        "wrong_card",
+        note="{} GiB of its memory are missing",
+    ),
+    Signal("driver_too_old", _driver_too_old, _SETUP, "setup", note="its driver is too old"),
+    Signal(
+        "vbios_differs", _vbios_differs, _SETUP, "setup", note="its VBIOS differs from that of the other GPUs"
+    ),
+    Signal("vbios_too_old", _vbios_too_old, _SETUP, "setup", note="its VBIOS is too old"),
+    Signal(
+        "driver_not_allowed",
+        _driver_not_allowed,
+        _SETUP,
+        "setup",
+        note="the baseline does not allow its driver",
+    ),
+    Signal(
+        "vbios_not_allowed", _vbios_not_allowed, _SETUP, "setup", note="the baseline does not allow its VBIOS"
+    ),
     Signal("ecc_off", _ecc_off, _SETUP, "setup", "ECC is off"),
-    Signal("power_limit_lowered_watts", _power_limit_lowered, _SETUP, "setup"),
+    Signal(
+        "power_limit_lowered_watts",
+        _power_limit_lowered,
+        _SETUP,
+        "setup",
+        note="its power limit is lowered by {} W",
+    ),
 ]
-_IDLE: list[Signal[Placement]] = [Signal("busy", _held, Limit("gpu_idle", SETUP), "gpu_busy")]
+_IDLE: list[Signal[Placement]] = [
+    Signal("busy", _held, Limit("gpu_idle", SETUP), "gpu_busy", note="other work is using it")
+]
 
 
 def inventory(run: Run, **settings: Any) -> None:

@@ -107,24 +107,38 @@ def _memory_missing(node: Host) -> Reading | None:
     return Reading(short, note=f"the host has {found:.0f} GiB of memory where {stated:g} is expected")
 
 
-def _in_log(name: str, kind: Kind, limit: Limit, fault: str) -> Signal[Host]:
-    return Signal(name, partial(_logged, kind), limit, fault, when=When.BOTH)
+def _in_log(name: str, kind: Kind, what: str, limit: Limit, fault: str) -> Signal[Host]:
+    return Signal(name, partial(_logged, kind), limit, fault, f"the kernel log has {what}", When.BOTH)
 
 
 def _under_load(counter: str, what: str, limit: Limit, fault: str) -> Signal[Host]:
     after = limit._replace(rule=f"{limit.rule}_after")
-    return Signal(f"new_{counter}", partial(_growth, counter, what), after, fault, when=When.AFTER)
+    return Signal(
+        f"new_{counter}",
+        partial(_growth, counter, what),
+        after,
+        fault,
+        f"{{}} {what} during the run",
+        When.AFTER,
+    )
 
 
 _ERRORS, _PARTS = Limit("host_errors", "Host"), Limit("host_parts", "Host")
 _WARNING = Limit("host_warning", "Host", severity=Severity.WARN)  # no limit for corrected errors is published
 SIGNALS: list[Signal[Host]] = [
-    _in_log("memory_errors", Kind.MEMORY, _ERRORS, "host_memory_error"),
-    _in_log("machine_checks", Kind.MACHINE_CHECK, _ERRORS, "machine_check"),
-    _in_log("pcie_fatal_errors", Kind.PCIE, _ERRORS, "host_pcie_error"),
-    _in_log("adapter_failures", Kind.ADAPTER, _ERRORS, "adapter_failed"),
-    _in_log("minor_errors", Kind.MINOR, _WARNING, "unexplained"),
-    Signal("edac_uncorrectable", _uncorrectable_since_boot, _ERRORS, "host_memory_error", when=When.BOTH),
+    _in_log("memory_errors", Kind.MEMORY, "errors in the host's memory", _ERRORS, "host_memory_error"),
+    _in_log("machine_checks", Kind.MACHINE_CHECK, "machine checks", _ERRORS, "machine_check"),
+    _in_log("pcie_fatal_errors", Kind.PCIE, "fatal PCIe errors", _ERRORS, "host_pcie_error"),
+    _in_log("adapter_failures", Kind.ADAPTER, "failures of an adapter", _ERRORS, "adapter_failed"),
+    _in_log("minor_errors", Kind.MINOR, "minor hardware errors", _WARNING, "unexplained"),
+    Signal(
+        "edac_uncorrectable",
+        _uncorrectable_since_boot,
+        _ERRORS,
+        "host_memory_error",
+        when=When.BOTH,
+        note="{} uncorrectable errors in the host's memory",
+    ),
     Signal(
         "retired_kib",
         _retired_kib,
@@ -137,14 +151,23 @@ SIGNALS: list[Signal[Host]] = [
     _under_load("aer_fatal", "fatal PCIe errors", _ERRORS, "host_pcie_error"),
     _under_load("aer_nonfatal", "nonfatal PCIe errors", _WARNING, "host_pcie_error"),
     _under_load("aer_corrected", "corrected PCIe errors", _WARNING, "host_pcie_error"),
-    Signal("cpus_differ", partial(_differs, "cpus", host.online_cpus, "CPUs"), _PARTS, "wrong_host"),
+    Signal(
+        "cpus_differ",
+        partial(_differs, "cpus", host.online_cpus, "CPUs"),
+        _PARTS,
+        "wrong_host",
+        note="it has another number of CPUs than expected",
+    ),
     Signal(
         "numa_nodes_differ",
         partial(_differs, "numa_nodes", host.numa_nodes_with_cpus, "NUMA nodes"),
         _PARTS,
         "wrong_host",
+        note="it has another number of NUMA nodes than expected",
     ),
-    Signal("memory_missing_gib", _memory_missing, _PARTS, "wrong_host"),
+    Signal(
+        "memory_missing_gib", _memory_missing, _PARTS, "wrong_host", note="{} GiB of its memory are missing"
+    ),
 ]
 
 

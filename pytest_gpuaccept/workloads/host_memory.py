@@ -124,6 +124,7 @@ def _metrics(placement: Placement) -> Iterator[Metric]:
         optional=unread,
         timing=rate_of(2 * placement.settings["size"] / 1e6, _SHORT),
         fault="slow_host_memory",
+        words="host memory copies",
     )
     yield Metric(
         latency,
@@ -133,6 +134,7 @@ def _metrics(placement: Placement) -> Iterator[Metric]:
         optional=unread,
         timing=Timing(lambda ns: ns * _HOPS / 1e9, _SHORT),
         fault="slow_host_memory",
+        words="host memory accesses",
     )
 
 

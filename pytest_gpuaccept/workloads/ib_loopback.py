@@ -21,6 +21,7 @@ from pytest_gpuaccept.catalog.registry import declare
 from pytest_gpuaccept.errors import WorkFault
 from pytest_gpuaccept.hardware.design import ETHERNET, INFINIBAND
 from pytest_gpuaccept.hardware.sysfs import numa_cpus
+from pytest_gpuaccept.wording import byte_size
 
 if TYPE_CHECKING:
     from pytest_gpuaccept.measure.run import Run
@@ -65,6 +66,7 @@ def _metrics(placement: Placement) -> Iterator[Metric]:
             _line_rate,
             sibling_group=sibling_group,
             fault="slow_adapter",
+            words=f"RDMA writes of {byte_size(size)}",
         )
 
 

@@ -47,8 +47,15 @@ declare(
         work=kernel_launch,
         subject=Subject.LAUNCH,
         metrics=[
-            Metric(name, "ms", LOWER, timing=Timing(lambda each: each / 10, _SHORT), fault="slow_launch")
-            for name in ("event_overhead", "wall_overhead")
+            Metric(
+                name,
+                "ms",
+                LOWER,
+                timing=Timing(lambda each: each / 10, _SHORT),
+                fault="slow_launch",
+                words=f"kernel launches by the {clock} clock",
+            )
+            for name, clock in (("event_overhead", "device"), ("wall_overhead", "host"))
         ],
         from_level=Level.QUICK,
         settings={"launches": 100},

@@ -46,6 +46,7 @@ declare(
                 worst_for_node=True,
                 timing=in_milliseconds(UNDER_POWER),
                 fault="slow_gpu",
+                words="large matrix products",
             )
         ],
         settings=SHAPE,

@@ -39,7 +39,7 @@ def copies(run: TorchRun, host_bytes: int, device_bytes: int) -> None:
 
 
 def _metrics(placement: Placement) -> Iterator[Metric]:
-    for name in ("H2D_Mem_BW", "D2H_Mem_BW"):
+    for name, way in (("H2D_Mem_BW", "inbound"), ("D2H_Mem_BW", "outbound")):
         yield Metric(
             name,
             "GB/s",
@@ -47,6 +47,7 @@ def _metrics(placement: Placement) -> Iterator[Metric]:
             peak_of("pcie"),
             timing=rate_of(placement.settings["host_bytes"] / 1e9),
             fault="slow_host_copy",
+            words=f"{way} host copies",
         )
     yield Metric(
         "D2D_Mem_BW",
@@ -55,6 +56,7 @@ def _metrics(placement: Placement) -> Iterator[Metric]:
         peak_of("memory"),
         timing=rate_of(2 * placement.settings["device_bytes"] / 1e9),
         fault="slow_gpu",
+        words="device memory copies",
     )
 
 

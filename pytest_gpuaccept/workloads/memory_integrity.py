@@ -29,14 +29,15 @@ _CHUNK_BYTES = 128 * MiB
 _INVERSIONS = (0, 0x5555_5555_5555_5555)
 
 
-def _allocate(run: TorchRun, size: int) -> list[Tensor]:
+def allocate(run: TorchRun, size: int, chunk_bytes: int) -> list[Tensor]:
+    """``size`` bytes of 64-bit words, in chunks. Less than that is a fault."""
     import torch
 
     chunks = []
-    for offset in range(0, size, _CHUNK_BYTES):
+    for offset in range(0, size, chunk_bytes):
         try:
             chunks.append(
-                torch.empty(min(_CHUNK_BYTES, size - offset) // 8, dtype=torch.int64, device=run.device)
+                torch.empty(min(chunk_bytes, size - offset) // 8, dtype=torch.int64, device=run.device)
             )
         except (RuntimeError, MemoryError) as error:
             if "memory" not in str(error).lower():
@@ -46,6 +47,10 @@ def _allocate(run: TorchRun, size: int) -> list[Tensor]:
             reason = f"only {offset / GiB:.2f} of {size / GiB:.2f} GiB could be allocated"
             raise WorkFault(reason, "VRAM") from None
     return chunks
+
+
+def _allocate(run: TorchRun, size: int) -> list[Tensor]:
+    return allocate(run, size, _CHUNK_BYTES)
 
 
 def write(chunk: Tensor, words: Tensor) -> None:
@@ -122,7 +127,7 @@ def integrity(run: TorchRun, safety_fraction: float, budget_gib: float) -> None:
     run.report("wrong_words", 0)
 
 
-def _fraction(safety_fraction: float, budget_gib: float) -> None:
+def valid_fraction(safety_fraction: float, **others: object) -> None:
     if safety_fraction > 1:
         raise ValueError(f"safety_fraction is {safety_fraction}; it must be at most 1")
 
@@ -133,13 +138,13 @@ declare(
         work=integrity,
         subject=Subject.MEMORY,
         metrics=[
-            Metric("tested_gib", "GiB", HIGHER, fault="slow_gpu"),
-            Metric("wrong_words", "", LOWER, fault="wrong_result"),
+            Metric("tested_gib", "GiB", HIGHER, fault="slow_gpu", words="memory tested"),
+            Metric("wrong_words", "", LOWER, fault="wrong_result", words="wrong words in its memory"),
         ],
         from_level=Level.QUICK,
         settings={"safety_fraction": 0.92, "budget_gib": 0.0},
         on_cpu={"budget_gib": 0.03125},
-        validate=_fraction,
+        validate=valid_fraction,
         skip=partial(needs_budget, "memory-integrity"),
         setup_seconds=2,
         deadline=300,

@@ -93,15 +93,23 @@ def train(
     )
 
 
-def _metrics(precision: str, placement: Placement) -> Iterator[Metric]:
+def _metrics(name: str, precision: str, placement: Placement) -> Iterator[Metric]:
     timing = Timing(
         lambda rate: placement.settings["batch"] / rate, times=2, long=True
     )  # alone, then under DDP
-    yield Metric(f"steptime_train_{precision}", "ms", LOWER, fault="slow_gpu")
-    yield Metric(f"throughput_train_{precision}", "samples/s", HIGHER, timing=timing, fault="slow_gpu")
+    training = f"{name} {precision} training"
+    yield Metric(f"steptime_train_{precision}", "ms", LOWER, fault="slow_gpu", words=f"{training} steps")
+    yield Metric(
+        f"throughput_train_{precision}", "samples/s", HIGHER, timing=timing, fault="slow_gpu", words=training
+    )
     for device in placement.ranks:
         yield Metric(
-            f"computetime_train_{precision}:{device.index}", "ms", LOWER, owner=device, fault="slow_gpu"
+            f"computetime_train_{precision}:{device.index}",
+            "ms",
+            LOWER,
+            owner=device,
+            fault="slow_gpu",
+            words=f"{training} without communication",
         )
 
 
@@ -128,7 +136,7 @@ for _name, _model in MODELS.items():
                 work=partial(train, _name, _precision),
                 subject=Subject.MODELS,
                 scope=Scope.GROUP,
-                metrics=partial(_metrics, _precision),
+                metrics=partial(_metrics, _name, _precision),
                 from_level=Level.QUICK if (_name, _precision) == ("bert-base", "float16") else Level.STANDARD,
                 settings={
                     "batch": _model.batch,

@@ -93,9 +93,9 @@ def _cuda_fails(placement: Placement) -> Reading | None:
 
 
 def _blocks(benchmark: Benchmark, placement: Placement, settings: Mapping[str, Any]) -> Fault | None:
-    if benchmark.stage is not Stage.LOAD:
+    if benchmark.stage is not Stage.LOAD and not benchmark.phase:
         return None
-    over_rdma = benchmark.scope is Scope.PORT or benchmark.name == "nccl-bw:ib"
+    over_rdma = benchmark.scope is Scope.PORT or benchmark.name == "nccl-bw:ib" or benchmark.loads_ports
     needs = [_uverbs_unusable, _memlock_too_low] if over_rdma else []
     needs += [_shm_too_small, _nccl_hides_faults] if benchmark.scope is Scope.GROUP else []
     readings = (read(replace(placement, settings=settings)) for read in needs)
@@ -104,13 +104,17 @@ def _blocks(benchmark: Benchmark, placement: Placement, settings: Mapping[str, A
 
 _SETUP = Limit("node_setup", SETUP)
 SIGNALS: list[Signal[Placement]] = [
-    Signal("cuda_fails", _cuda_fails, _SETUP, "setup"),
-    Signal("nccl_hides_faults", _nccl_hides_faults, _SETUP, "setup"),
+    Signal("cuda_fails", _cuda_fails, _SETUP, "setup", note="CUDA does not start"),
+    Signal(
+        "nccl_hides_faults", _nccl_hides_faults, _SETUP, "setup", note="a setting of NCCL would hide faults"
+    ),
 ]
 PROCESS_SIGNALS: list[Signal[Placement]] = [
-    Signal("shm_too_small", _shm_too_small, _SETUP, "setup"),
-    Signal("memlock_too_low", _memlock_too_low, _SETUP, "setup"),
-    Signal("uverbs_unusable", _uverbs_unusable, _SETUP, "setup"),
+    Signal("shm_too_small", _shm_too_small, _SETUP, "setup", note="its shared memory is too small"),
+    Signal(
+        "memlock_too_low", _memlock_too_low, _SETUP, "setup", note="the limit on locked memory is too low"
+    ),
+    Signal("uverbs_unusable", _uverbs_unusable, _SETUP, "setup", note="its RDMA devices cannot be opened"),
 ]
 """These say nothing of the node's health, so only a level that loads the node reads them."""
 

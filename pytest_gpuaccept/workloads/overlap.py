@@ -69,13 +69,19 @@ def _shortest(placement: Placement) -> float | None:
 
 
 def _metrics(placement: Placement) -> Iterator[Metric]:
-    for name in ("mul_cost", "matmul_cost"):
+    for name, work in (("mul_cost", "elementwise products"), ("matmul_cost", "matrix products")):
         for device in placement.ranks:
             timing = (
                 in_milliseconds() if device == placement.ranks[0] else None
             )  # the ranks are sampled together
             yield Metric(
-                f"{name}:{device.index}", "ms", LOWER, _shortest, timing=timing, fault="slow_collective"
+                f"{name}:{device.index}",
+                "ms",
+                LOWER,
+                _shortest,
+                timing=timing,
+                fault="slow_collective",
+                words=f"{work} beside an all-reduce",
             )
 
 

@@ -64,7 +64,15 @@ def _peak(placement: Placement) -> float | None:
 
 def _metrics(placement: Placement) -> Iterator[Metric]:
     for source in placement.ranks:
-        yield Metric(f"median:{source.index}", "GB/s", HIGHER, _peak, owner=source, fault="slow_peer_copy")
+        yield Metric(
+            f"median:{source.index}",
+            "GB/s",
+            HIGHER,
+            _peak,
+            owner=source,
+            fault="slow_peer_copy",
+            words="peer copies",
+        )
         for peer in _peers(placement, source):  # either end may be at fault, so a pair is the node's
             yield Metric(
                 f"to_{peer.label}:{source.index}",
@@ -75,6 +83,7 @@ def _metrics(placement: Placement) -> Iterator[Metric]:
                 timing=rate_of(placement.settings["size"] / 1e9, BRIEF),
                 fault="slow_peer_copy",
                 between=(source, peer),
+                words=f"peer copies from {source.label} to {peer.label}",
             )
 
 

@@ -158,19 +158,76 @@ _PORT, _AFTER = Limit("port_health", "RDMA"), Limit("port_health_after", "RDMA")
 _SETUP, _DESIGN = Limit("port_setup", SETUP), Limit("port_design", "RDMA", severity=Severity.WARN)
 _LOSS = Limit("port_packet_loss", "RDMA", severity=Severity.WARN)
 SIGNALS: list[Signal[PortState]] = [
-    Signal("down", _down, _PORT, "port_link", when=When.BOTH),
-    Signal("wrong_link_layer", _wrong_layer, _SETUP, "port_mode"),
-    Signal("rate_lost_gbps", _rate_lost, _PORT, "port_link", when=When.BOTH),
-    Signal("rate_below_top_gbps", _rate_below_top, _DESIGN, "port_link"),
-    Signal("narrow_slot", _slot_lost, _PORT, "adapter_slot", when=When.BOTH),
-    Signal("slot_below_rate", _slot_below_rate, _DESIGN, "adapter_slot"),
-    Signal("firmware_not_allowed", _firmware_not_allowed, _SETUP, "setup"),
+    Signal("down", _down, _PORT, "port_link", when=When.BOTH, note="the port is down"),
+    Signal("wrong_link_layer", _wrong_layer, _SETUP, "port_mode", note="the port has the wrong link layer"),
     Signal(
-        "firmware_differs", _firmware_differs, Limit("port_firmware", SETUP, severity=Severity.WARN), "setup"
+        "rate_lost_gbps",
+        _rate_lost,
+        _PORT,
+        "port_link",
+        when=When.BOTH,
+        note="the port runs {} Gb/s below its expected rate",
     ),
-    Signal("new_errors", partial(_new_errors, True), _AFTER, "port_link", when=When.AFTER),
-    Signal("new_losses", partial(_new_errors, False), _LOSS, "slow_fabric", when=When.AFTER),
-    Signal("stuck_counters", _stuck_counters, _AFTER, "port_link", when=When.AFTER),
+    Signal(
+        "rate_below_top_gbps",
+        _rate_below_top,
+        _DESIGN,
+        "port_link",
+        note="the port runs {} Gb/s below its top rate",
+    ),
+    Signal(
+        "narrow_slot",
+        _slot_lost,
+        _PORT,
+        "adapter_slot",
+        when=When.BOTH,
+        note="its PCIe slot is narrower or slower than it should be",
+    ),
+    Signal(
+        "slot_below_rate",
+        _slot_below_rate,
+        _DESIGN,
+        "adapter_slot",
+        note="its PCIe slot is slower than its port",
+    ),
+    Signal(
+        "firmware_not_allowed",
+        _firmware_not_allowed,
+        _SETUP,
+        "setup",
+        note="the baseline does not allow its firmware",
+    ),
+    Signal(
+        "firmware_differs",
+        _firmware_differs,
+        Limit("port_firmware", SETUP, severity=Severity.WARN),
+        "setup",
+        note="its firmware differs from that of the other adapters",
+    ),
+    Signal(
+        "new_errors",
+        partial(_new_errors, True),
+        _AFTER,
+        "port_link",
+        when=When.AFTER,
+        note="the port counted errors during the run",
+    ),
+    Signal(
+        "new_losses",
+        partial(_new_errors, False),
+        _LOSS,
+        "slow_fabric",
+        when=When.AFTER,
+        note="the port lost packets during the run",
+    ),
+    Signal(
+        "stuck_counters",
+        _stuck_counters,
+        _AFTER,
+        "port_link",
+        when=When.AFTER,
+        note="error counters of the port are stuck at their top",
+    ),
 ]
 
 

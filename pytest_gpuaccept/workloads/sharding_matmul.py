@@ -59,8 +59,16 @@ declare(
         subject=Subject.NETWORK,
         scope=Scope.GROUP,
         metrics=[
-            Metric(name, "ms", LOWER, _shortest, timing=in_milliseconds(UNDER_POWER), fault="slow_collective")
-            for name in ("allreduce", "allgather")
+            Metric(
+                name,
+                "ms",
+                LOWER,
+                _shortest,
+                timing=in_milliseconds(UNDER_POWER),
+                fault="slow_collective",
+                words=f"sharded products with {operation}",
+            )
+            for name, operation in (("allreduce", "all-reduce"), ("allgather", "all-gather"))
         ],
         settings=SHAPE,
         on_cpu=CPU_SHAPE,

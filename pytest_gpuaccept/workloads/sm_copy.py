@@ -53,7 +53,7 @@ def kernel_copies(run: TorchRun, size: int) -> None:
 
 
 def _metrics(placement: Placement) -> Iterator[Metric]:
-    for name in ("dtoh", "htod"):
+    for name, way in (("dtoh", "outbound"), ("htod", "inbound")):
         for rank, node in _ranks(placement):
             # The far socket is slower by design, so only copies over the same distance are siblings.
             distance = (
@@ -70,6 +70,7 @@ def _metrics(placement: Placement) -> Iterator[Metric]:
                 sibling_group=sibling_group,
                 timing=rate_of(placement.settings["size"] / 1e9, BRIEF),
                 fault="slow_host_copy",
+                words=f"{way} host copies by a kernel",
             )
 
 

@@ -24,7 +24,13 @@ def _far_versions(placement: Placement) -> Reading:
 
 
 SIGNALS = [
-    Signal("far_versions", _far_versions, Limit("library_versions", SETUP, severity=Severity.WARN), "setup")
+    Signal(
+        "far_versions",
+        _far_versions,
+        Limit("library_versions", SETUP, severity=Severity.WARN),
+        "setup",
+        note="its libraries are far from the versions that the limits were set with",
+    )
 ]
 
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_gpuaccept.catalog.benchmark import HIGHER, Benchmark, Metric, Process, Subject, needs_budget
 from pytest_gpuaccept.catalog.registry import declare
-from pytest_gpuaccept.errors import WorkFault
+from pytest_gpuaccept.errors import InputError, SetupFault, WorkFault
 from pytest_gpuaccept.hardware.devices import GiB
 from pytest_gpuaccept.workloads.probe.search import Probe, Result, search
-from pytest_gpuaccept.workloads.probe.settings import ON_CPU, Settings
+from pytest_gpuaccept.workloads.probe.settings import ON_CPU, Settings, Traits, fit
 
 if TYPE_CHECKING:
     from pytest_gpuaccept.measure.run import Run
@@ -19,11 +24,52 @@ if TYPE_CHECKING:
 NAME = "vram-autotune"
 
 
-def autotune(run: Run, **given: Any) -> None:
+def _preload(run: Run, modules: Collection[str]) -> None:
+    """Import once for all probes on the CPU, where an import would count as the step's memory.
+
+    On a GPU each probe imports for itself, since an import may start CUDA, which does not survive a fork.
+    """
+    for module in () if run.placement.device.is_gpu else modules:
+        with suppress(Exception):  # the probe meets the same error, and reports it
+            import_module(module)
+
+
+def _prepare(run: Run, settings: Settings, chosen: Collection[str]) -> tuple[Settings, Traits, Path | None]:
+    """Build a user's encoder once. Returns the settings that suit it, its traits, and its folder if it has one."""
+    from pytest_gpuaccept.measure.forking import in_fork
+    from pytest_gpuaccept.workloads.probe import checkpoint, step
+
+    folder = None
+    if settings.pretrained:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+        folder = checkpoint.find_checkpoint(settings.encoder, download=False)
+        _preload(run, ["transformers.modeling_layers"])
+    traits = in_fork(step.survey, run.placement, settings, folder)
+    os.environ["HF_HUB_OFFLINE"] = "1"  # whatever a factory downloads is in the cache by now
+    _preload(run, traits.imports)
+    return fit(settings, traits, chosen, on_cpu=not run.placement.device.is_gpu), traits, folder
+
+
+def autotune(run: Run, *, chosen: Collection[str] | None = None, watched: bool = False, **given: Any) -> None:
+    """``chosen`` names the settings that the user set; in the gate, those that differ from their defaults.
+
+    With ``watched``, each probe is published as it ends, as ``details["last_probe"]``.
+    """
     from pytest_gpuaccept.measure.forking import ChildDied, in_fork
     from pytest_gpuaccept.workloads.probe import step
 
-    settings = Settings(**given)
+    settings, traits, folder = Settings(**given), Traits(), None
+    if chosen is None:
+        defaults = asdict(Settings()) | ({} if run.placement.device.is_gpu else ON_CPU)
+        chosen = [name for name, value in given.items() if value != defaults[name]]
+    try:
+        if not settings.built_in:
+            settings, traits, folder = _prepare(run, settings, chosen)
+    except InputError as error:
+        run.details["bad_input"] = True
+        raise SetupFault(str(error)) from None
+    except (ChildDied, MemoryError) as error:
+        raise SetupFault(f"the encoder {settings.encoder} could not be built: {error}") from None
     total = in_fork(step.total_bytes, run.placement, settings)
     ceiling = total * settings.safety_fraction
 
@@ -31,9 +77,14 @@ def autotune(run: Run, **given: Any) -> None:
         # A process for each probe: nothing of one is left to the next, however it ended,
         # and the size that is returned has run as a new job would run it.
         try:
-            return in_fork(step.probe, run.placement, settings, pairs)
+            probe = in_fork(step.probe, run.placement, settings, folder, pairs)
         except ChildDied as death:
-            return Probe(pairs, Result.OUT_OF_MEMORY if death.killed else Result.FAILED, error=str(death))
+            probe = Probe(pairs, Result.OUT_OF_MEMORY if death.killed else Result.FAILED, error=str(death))
+        if watched:
+            error = probe.error if probe.result is Result.FAILED else None
+            run.details["last_probe"] = {**_row(probe, total, ceiling), "error": error}
+            run.publish()
+        return probe
 
     found = search(attempt, ceiling, settings.max_pairs)
     run.details["autotune"] = {
@@ -53,6 +104,8 @@ def autotune(run: Run, **given: Any) -> None:
         "measurements": [
             _row(probe, total, ceiling) for probe in sorted(found.probes, key=lambda p: p.pairs)
         ],
+        "encoder": settings.encoder,
+        "pooling": "the encoder's own" if traits.pools_itself else settings.pooling,
     }
     run.details["probe_errors"] = {str(probe.pairs): probe.error for probe in found.probes if probe.error}
     run.details["capped"] = found.pairs == settings.max_pairs
@@ -82,7 +135,9 @@ declare(
         name=NAME,
         work=autotune,
         subject=Subject.MEMORY,
-        metrics=[Metric("micro_batch_pairs", "pairs", HIGHER, fault="slow_gpu")],
+        metrics=[
+            Metric("micro_batch_pairs", "pairs", HIGHER, fault="slow_gpu", words="largest batch that fits")
+        ],
         process=Process.FORKING,
         settings=asdict(Settings()),
         on_cpu=ON_CPU,

@@ -139,7 +139,7 @@ def test_the_documented_docker_run_passes_the_rdma_devices_that_there_are(shell,
 def test_promtool_accepts_the_alerts(shell, need):
     promtool = need(shutil.which("promtool"), "promtool")
     assert (
-        "SUCCESS: 2 rules"
+        "SUCCESS: 3 rules"
         in shell.sh(promtool, "check", "rules", DEPLOY / "prometheus" / "alerts.yml").output
     )
 

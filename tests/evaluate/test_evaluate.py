@@ -1,10 +1,12 @@
 """``evaluate`` on small observations, with no process and no file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pytest_gpuaccept.catalog.registry import fault_types
+from pytest_gpuaccept.evaluate.carry_over import with_lasting
 from pytest_gpuaccept.evaluate.checklist import Checklist
 from pytest_gpuaccept.evaluate.verdict import evaluate
 from pytest_gpuaccept.hardware.devices import Device, Inventory
@@ -33,7 +35,16 @@ LOADS = {COPY: Load(COPY, 0, True), GEMM: Load(GEMM, 60, False)}
 
 
 def run(
-    earlier=None, tasks=(COPY, GEMM, AFTER), bad=(), faults=None, card="A", whole=True, dropped=(), seconds=60
+    earlier=None,
+    tasks=(COPY, GEMM, AFTER),
+    bad=(),
+    faults=None,
+    card="A",
+    whole=True,
+    dropped=(),
+    seconds=60,
+    disabled=(),
+    unread=(),
 ):
     """One run of just these tasks, in which the ``bad`` metrics break their rule."""
     faults, metrics = faults or {}, {name: m for name, m in METRICS.items() if m.tasks[0] in tasks}
@@ -49,12 +60,15 @@ def run(
                 if m.tasks == (task,) and task not in faults
             },
             faults.get(task),
+            unchecked=dict.fromkeys(unread, "no right"),
             load=load if task == AFTER else (),
         )
         for task in tasks
     }
     inventory = Inventory("n", devices=(Device("gpu0", 0, "cuda", "A100", card),))
-    coverage = Coverage(whole, set(tasks), set(dropped))
+    coverage = Coverage(
+        whole, set(tasks), {*dropped, *disabled}, disabled=[task.benchmark for task in disabled]
+    )
     node = Observation("n", values, inventory=inventory, measurements=measurements, coverage=coverage)
     return evaluate(node, Checklist.of(Binder(BASELINE, metrics, METRICS).checks(), metrics), earlier)
 
@@ -120,13 +134,25 @@ STOPPED = Fault("interrupted", code="unfinished")
         ({"bad": ["after/heat"]}, {"seconds": 59}, ["overheating"]),
         ({"bad": ["after/heat"]}, {"faults": {GEMM: STOPPED}}, ["overheating", "unfinished"]),
         ({"bad": ["after/heat"]}, {"whole": False}, []),
+        ({"bad": ["after/heat"]}, {"tasks": [COPY, AFTER], "disabled": [GEMM]}, ["overheating"]),
+        ({"bad": ["after/heat"]}, {"tasks": [COPY, AFTER], "dropped": [GEMM]}, []),
+        ({"bad": ["after/heat"]}, {"faults": {GEMM: Fault("it crashed")}}, ["benchmark_failed"]),
+        (
+            {"bad": ["after/lanes"]},
+            {"faults": {COPY: Fault("it crashed")}},
+            ["benchmark_failed", "pcie_link"],
+        ),
+        ({"bad": ["after/heat"]}, {"unread": ["after/heat"]}, ["overheating"]),
+        ({"bad": ["copy/loss"]}, {"unread": ["copy/loss"]}, ["slow_host_copy"]),
+        ({"bad": ["copy/loss"]}, {"tasks": [GEMM], "disabled": [COPY]}, []),
         ({"bad": ["after/lanes"]}, {"tasks": [COPY, AFTER]}, []),
         ({"bad": ["after/lanes"]}, {"tasks": [GEMM, AFTER], "dropped": [COPY]}, ["pcie_link"]),
-        ({"faults": {GEMM: WRONG}}, {"whole": False}, ["wrong_result"]),
-        ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "dropped": [GEMM]}, ["wrong_result"]),
-        ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "card": ""}, ["wrong_result"]),
+        ({"faults": {GEMM: WRONG}}, {"whole": False}, ["suspect_card"]),
+        ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "dropped": [GEMM]}, ["suspect_card"]),
+        ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "card": ""}, ["suspect_card"]),
         ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "card": "B"}, []),
-        ({"faults": {GEMM: WRONG}}, {}, []),
+        ({"faults": {GEMM: WRONG}}, {}, ["suspect_card"]),
+        ({"faults": {GEMM: Fault("wrong", "Corruption", True, code="wrong_transfer")}}, {}, []),
     ],
 )
 def test_what_carries_over_to_the_next_run(first, second, left):
@@ -163,3 +189,43 @@ def test_every_shipped_metric_has_a_fault_type_and_every_type_leads_somewhere():
     known = fault_types()
     assert [name for name, metric in declared_metrics(PLAIN).items() if metric.code not in known] == []
     assert {fault.off_gpu for fault in known.values()} - {None} <= known.keys()
+
+
+@pytest.mark.parametrize(
+    ("targets", "devices", "beside", "lasting"),
+    [
+        ("0", 1, None, 1),
+        ("3", 8, None, 1),
+        ("01", 8, "worn_memory", 2),
+        ("01", 2, None, 0),
+        ("3", 8, "memory_error", 0),
+    ],
+)
+def test_a_wrong_result_lasts_only_if_nothing_else_explains_it(targets, devices, beside, lasting):
+    found = [error("x", "y", "Z", code, f"gpu{n}") for n in targets for code in ("wrong_result", beside)]
+    marked = with_lasting([replace(finding, part_id="GPU-1") for finding in found], devices)
+    assert sum(finding.lasting for finding in marked) == lasting
+
+
+def test_a_fault_that_a_lighter_load_shows_again_still_needs_the_heavier_one():
+    again = run(run(bad=["after/heat"]), bad=["after/heat"], seconds=1)
+    assert (codes(again), codes(run(again, seconds=1)), codes(run(again))) == (["overheating"],) * 2 + ([],)
+
+
+def later(earlier, *cards, findings=()):
+    """A run that measures nothing. An empty card is a GPU that the driver does not list."""
+    devices = tuple(Device(f"gpu{n}", n, "cuda", "A100", card) for n, card in enumerate(cards))
+    inventory, coverage = Inventory("n", devices=devices), Coverage(True, set(), set())
+    node = Observation("n", {}, findings, inventory=inventory, measurements={}, coverage=coverage)
+    return evaluate(node, Checklist([], passed={("gpu0", "C")}), earlier)
+
+
+def test_a_hidden_gpu_does_not_keep_the_finding_of_a_replaced_card_alive():
+    wrong = run(faults={GEMM: WRONG})
+    assert (len(later(wrong, "", "B").findings), later(wrong, "B", "").findings) == (1, [])
+
+
+def test_a_card_keeps_its_finding_when_another_has_the_same_in_its_old_slot():
+    hot = run(bad=["after/heat"])
+    swapped = later(hot, "B", "A", findings=[replace(hot.findings[0], part_id="B")])
+    assert {(f.target, f.part_id) for f in swapped.findings} == {("gpu0", "B"), ("gpu1", "A")}

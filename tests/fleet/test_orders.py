@@ -7,6 +7,8 @@ import pytest
 
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.fleet import wire
+from pytest_gpuaccept.model.fabric import Work
+from pytest_gpuaccept.session.journal import Entry
 
 
 @pytest.mark.parametrize(
@@ -52,27 +54,40 @@ def test_an_answer_survives_banners_and_repeats_but_not_damage():
     assert heard(lines[0][:-4], *lines[1:]) is None
 
 
+def test_the_last_news_of_the_load_arrives_whole_however_long():
+    cards = [str(n**40) for n in range(72)]
+    long, short = (Entry("n", "boot", cards[:count], "now", []) for count in (72, 1))
+    listener = wire.Listener()
+    for entry in (long, short, long, None):
+        for line in wire.pieces(wire.LoadNews(entry)):
+            assert len(line) < 1000
+            listener.hear(line)
+        assert (listener.journal, listener.response) == (entry, None)
+
+
 def packed(content):
     return base64.urlsafe_b64encode(zlib.compress(json.dumps(content).encode())).decode()
 
 
-@pytest.mark.parametrize("content", [{"status": "0"}, {"files": {"a": 1}}, {"busbw": "9"}, {"new": 1}, [0]])
+@pytest.mark.parametrize(
+    "content", [{"status": "0"}, {"files": {"a": 1}}, {"trial": {"ranks": "9"}}, {"new": 1}, [0]]
+)
 def test_a_response_of_the_wrong_shape_is_no_answer(content):
     listener = wire.Listener()
     assert listener.hear(f"@gpuaccept piece 0 1 {packed(content)}")
     assert listener.response is None
 
 
-@pytest.mark.parametrize("change", [{"seconds": "9"}, {"pair": {"rank": 0}}, {"format": 2}, {"new": 1}])
+@pytest.mark.parametrize("change", [{"seconds": "9"}, {"trial": {"node_rank": 0}}, {"format": 2}, {"new": 1}])
 def test_a_request_of_the_wrong_shape_is_refused(change):
-    good = {"format": 1, "node": "n", "seconds": 9, "arguments": [], "files": {}, "pair": None}
+    good = {"format": 1, "node": "n", "seconds": 9, "arguments": [], "files": {}, "trial": None}
     assert wire.unpack_request(packed(good)) == wire.Request("n", 9)
     with pytest.raises(InputError, match="install one release on all nodes"):
         wire.unpack_request(packed(good | change))
 
 
 def test_a_pair_request_arrives_whole():
-    request = wire.Request("n", 9, pair=wire.PairRequest(1, "n0", 29500, on_gpus=True, over_rdma=False))
+    request = wire.Request("n", 9, trial=wire.TrialRequest(Work.PAIR, 2, 1, "n0", 29500, on_gpus=True))
     assert wire.unpack_request(wire.pack_request(request)) == request
 
 

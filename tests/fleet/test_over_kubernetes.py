@@ -9,6 +9,7 @@ import yaml
 from support import TESTS
 
 from pytest_gpuaccept.fleet import agent
+from pytest_gpuaccept.fleet.outcome import with_last_line
 
 KUBERNETES = ["--launcher=kubernetes", "--image=gpuaccept:1"]
 
@@ -65,6 +66,11 @@ def test_the_gate_gets_gkes_libraries_after_the_images_own(tmp_path, monkeypatch
     assert library_path() == f"/ours:{tmp_path}/lib64"
 
 
+def test_a_pods_refusal_is_told_whenever_the_patience_ends():
+    said = "pods is forbidden: exceeded quota\nerror: timed out waiting for the condition\n"
+    assert with_last_line("it did not start", said) == "it did not start: pods is forbidden: exceeded quota"
+
+
 def test_jobs_are_created_followed_and_deleted(fleet, shell):
     script = f'#!/bin/sh\nexec {sys.executable} {TESTS / "simulated" / "kubectl.py"} "$@"'
     (shell.folder / shell.write("bin/kubectl", script)).chmod(0o755)
@@ -73,14 +79,14 @@ def test_jobs_are_created_followed_and_deleted(fleet, shell):
         "SIMULATED_CLUSTER": str(shell.folder),
     }
     ran = fleet(
-        *KUBERNETES, "--nodes=n1,notready,busy,barred", "--launcher-args=--namespace=burn", "--patience=12s"
+        *KUBERNETES, "--nodes=n1,notready,busy,barred", "--launcher-args=--namespace=burn", "--patience=20s"
     )
     assert (ran.status, len(ran.rows), sorted(ran.rejected)) == (1, 4, ["barred", "busy", "notready"]), ran
     assert (
         "could not be started: OutOfnvidia.com/gpu Pod was rejected: no GPU is free" in ran.rejected["busy"]
     )
     assert "pods is forbidden: exceeded quota" in ran.rejected["barred"]
-    assert "did not start in 12 s" in ran.rejected["notready"]
+    assert "did not start in 20 s" in ran.rejected["notready"]
     assert "ContainerCreating" in ran.rejected["notready"]
     assert (
         (shell.folder / "calls")

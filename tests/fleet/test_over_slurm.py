@@ -67,7 +67,7 @@ def test_as_the_health_check_the_script_drains_the_faulty_node_alone(cluster, fl
         assert eventually(lambda: [path.read_text() for path in folder.glob("*.done")] == ["0\n"] * 3)
         assert (slurm.state("n1"), slurm.state("n3")) == ("idle|none", "idle|none")
         assert slurm.state("n2").startswith(
-            "drained|gpuaccept: [rerun] node a;b $(c): node-setup/return_code"
+            "drained|gpuaccept: [rerun] node a;b $(c): the return code of node-setup"
         )
 
         slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=an operator's")

@@ -1,11 +1,10 @@
 """A real sshd on loopback."""
 
 import signal
-import sys
 
 import pytest
 from loopback import family, free_port, kill
-from support import HOSTILE, ROOT, TESTS, alive, eventually
+from support import HOSTILE, ROOT, alive, eventually
 
 WAITS = "import pathlib, time\n\ndef test_waits():\n    pathlib.Path({flag!r}).touch()\n    time.sleep(600)\n"
 
@@ -20,7 +19,10 @@ def waiting(ssh, node):
 
 def test_three_nodes_are_measured_and_merged(ssh):
     ran = ssh("--nodes=n[1-3]", "--gpu-level=quick", "--fanout=2", "--output=fleet.html")
-    assert (ran.status, ran.last_line) == (0, "ACCEPT 3 of 3 nodes. Report: diagnosis_summary.json"), ran
+    assert (ran.status, ran.last_line) == (
+        0,
+        "ACCEPT 3 of 3 nodes. Level: quick. Report: diagnosis_summary.json",
+    ), ran
     assert [row["index"] for row in ran.rows] == ["n1", "n2", "n3"]
     assert len({row["gemm-flops/FP32:0"] for row in ran.rows}) == 3
     assert "[3/3] ACCEPT n" in ran.output
@@ -115,45 +117,24 @@ def test_a_plugin_travels_as_the_baseline_does(ssh):
     assert (ran.status, ran.actions, ran.row["scratch/write_bw"] > 0) == (1, ["fix_configuration"], True), ran
 
 
-def test_the_fabric_scan_names_the_slowed_node(ssh):
-    ssh.before("n1", f"export PYTHONPATH={TESTS / 'simulated' / 'slow_link'}")
-    # Pairs that share two busy cores vary far more than real links do.
-    scan = ["--fabric=quick", "--fabric-tolerance=75%", f"--fabric-port={free_port()}"]
-    ran = ssh("--nodes=n[1-3]", *scan)
-    assert (ran.status, list(ran.rejected)) == (1, ["n1"]), ran
-    assert ran.rows[0]["diagnosis/category"] == "Fabric"
-    assert ran.rows[0]["fabric/allreduce_busbw"] == pytest.approx(4 * 2**20 / 1e9 / 0.5, rel=0.25)
-    assert "cause: n1: its all-reduce with n" in ran.output
-    again = ssh.shell.offline(
-        "diagnose", "diagnosis_summary.nodes", "--gpu-baseline=cpu", "--gpu-level=health"
+def test_a_node_that_dies_in_a_trial_is_named_and_a_killed_run_resumes(ssh):
+    # In a trial, which is its second start, n3 and all that it has started die once torchrun is under way.
+    ssh.before(
+        "n3", f"[ $(grep -c n3 {ssh.shell.folder}/started) = 1 ] || echo $$ > {ssh.shell.folder}/doomed"
     )
-    assert again.rejected == ran.rejected
+    scan = ["--nodes=n[1-3]", "--fabric=quick", "--fabric-floor=0.0001", "--fabric-tolerance=95%"]
+    process = ssh.start(*scan, f"--fabric-port={free_port()}")
+    doomed = ssh.shell.folder / "doomed"
+    agent = int(eventually(lambda: doomed.exists() and doomed.read_text(), 200))
+    assert eventually(lambda: len(family(agent)) > 1)
+    kill(family(agent))
+    assert any("n3: it was lost during the run" in line for line in process.stdout)
+    kill(family(process.pid))
+    ssh.shell.finish(process)
 
-
-def scripted(ssh, speeds):
-    """Nodes whose gate is real, and whose all-reduce gives that speed. One with None is lost instead."""
-    for node, speed in speeds.items():
-        code = f"""
-import sys, time
-from pytest_gpuaccept.fleet import wire
-if not wire.unpack_request(sys.argv[-1]).pair:
-    sys.exit(9)
-if {speed}:
-    print(*wire.pieces(wire.Response(0, busbw={speed})), sep="\\n")
-"""
-        script = ssh.shell.folder / ssh.shell.write(f"{node}.py", code)
-        ssh.before(node, f'{sys.executable} {script} "$@"; [ $? = 9 ] || exit')
-
-
-def test_a_node_lost_in_the_scan_is_rejected_and_a_rejection_stands_until_its_rerun(ssh):
-    scan = ["--nodes=n[1-3]", "--fabric=quick", "--fabric-floor=50"]
-    scripted(ssh, {"n1": 100, "n2": 100, "n3": None})
-    ran = ssh(*scan)
-    assert (list(ran.rejected), ran.rows[2]["diagnosis/category"]) == (["n3"], "FailedTest"), ran
-    scripted(ssh, {"n3": 100})
-    assert ssh(*scan[:2], "--resume").status == 4
-    assert list(ssh(*scan, "--resume").rejected) == ["n3"]
-    assert ssh(*scan, "--rerun-rejected").status == 0
+    ran = ssh(*scan, "--resume", f"--fabric-port={free_port()}")
+    assert (ran.status, list(ran.rejected), "0 of 3 nodes" in ran.output) == (1, ["n3"], True), ran
+    assert [node for node, _ in ssh.started()].count("n3") == 2
 
 
 def test_two_names_for_one_machine(ssh, node):

@@ -164,7 +164,7 @@ def test_firmware_that_differs_warns_until_the_site_says_which_is_allowed(node, 
         node.write(f"sys/class/infiniband/mlx5_{n}/fw_ver", "28.39.1002" if n == 4 else "28.41.1000")
         node.write(f"sys/class/infiniband/mlx5_{n}/node_guid", f"a088:c203:00e3:142{n}")
     ran = health(shell)
-    assert ran.warnings == ["warning: ib4: its firmware is 28.39.1002, and the others have 28.41.1000"]
+    assert ran.warnings == ["warning: mlx5_4: its firmware is 28.39.1002, and the others have 28.41.1000"]
     assert (ran.status, ran.record["inventory"]["ports"][4]["guid"]) == (0, "a088:c203:00e3:1424")
     assert blamed(health(shell, None, "{port-health: {firmware: 28.41.* 28.42.1000}}")) == {"mlx5_4": FIX}
 
@@ -188,7 +188,7 @@ def test_each_counter_has_its_tolerance(node, shell):
         shell, None, "{port-health: {max_symbol_error: 50}}", "--gpu-level=quick", "-k", "ib-loopback"
     )
     assert blamed(ran) == dict.fromkeys(["mlx5_1", "mlx5_2", "mlx5_3"], "reseat")
-    assert ran.warnings == ["warning: ib4: mlx5_4:1 counted local_ack_timeout_err +5000"]
+    assert ran.warnings == ["warning: mlx5_4: mlx5_4:1 counted local_ack_timeout_err +5000"]
     assert (
         "link_downed cannot count higher" in ran.record["not_checked"]["port-health/after_stuck_counters:6"]
     )

@@ -18,7 +18,7 @@ def node(bare_node):
 
 
 def as_printed(shell, ran, item=""):
-    return shell.python("-m", *ran.rerun_command(item))
+    return shell.module(*ran.rerun_command(item))
 
 
 @pytest.mark.parametrize("subset", [["-k", "test_inventory"], ["--gpu-devices=0", "-k", "launch"]])
@@ -77,11 +77,14 @@ def test_a_fault_from_before_the_load_needs_no_load_to_be_cleared(node, shell):
 
 def test_corruption_stands_through_a_whole_run_without_its_benchmark(node, shell):
     node.during("gemm-flops/FP16_TC", "gpu3", fault=corrupt("a row is wrong"))
+    node.during("mem-bw", "gpu3", write={"nvml/3.uncorrected_0": 1})  # which may explain it
     first = shell.gate(*QUICK)
     node.mend()
+    node.gpu(3, uncorrected_0=0)
     shell.write("b.yaml", "format: 1\nextends: a100\nworkloads:\n  gemm-flops/FP16_TC: {enabled: false}")
     ran = shell.gate("--gpu-baseline=b.yaml")
-    assert (ran.status, ran.categories, ran.actions) == (1, "Corruption", ["replace"])
+    assert (ran.status, ran.categories) == (1, "Corruption,ECC")
+    assert "this run leaves gemm-flops/FP16_TC off" in ran.output
     assert as_printed(shell, first).accepted
 
 

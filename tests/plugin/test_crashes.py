@@ -55,6 +55,13 @@ def test_an_internal_error_exits_3(node, shell):
     assert (ran.status, ran.accepted) == (3, False)
 
 
+def test_an_internal_error_while_judging_exits_3(node, shell):
+    shell.write("breaker.py", "from pytest_gpuaccept.session import recorder\nrecorder.now = None\n")
+    ran = shell.gate("--gpu-level=health", "-p", "breaker")
+    assert (ran.status, ran.accepted) == (3, False)
+    assert ("TypeError" in ran.output, ran.last_line.startswith("INCOMPLETE")) == (True, True)
+
+
 @pytest.mark.parametrize("extra", [[], ["-n", "2"]])
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 2), ("SIGTERM", 2), ("SIGKILL", -9)])
 def test_a_signal_leaves_no_acceptance_and_no_process(node, shell, name, status, extra):
@@ -105,3 +112,10 @@ def test_workers_collect_what_the_owner_found_even_if_a_gpu_vanishes_in_between(
     assert "Different tests" not in ran.output
     assert "test_rule[gpu0-ecc]" in ran.output
     assert "test_rule[gpu3-ecc]" in ran.output
+
+
+def test_a_phase_that_hangs_is_not_waited_for_until_its_end(bare_node, shell):
+    bare_node.build(1).during("burn-in/memory", "gpu0", hang=True)
+    shell.write("b.yaml", "format: 1\nextends: a100\nworkloads: {burn-in/memory: {deadline: 1}}")
+    ran = shell.gate("--gpu-baseline=b.yaml", "--gpu-level=burn-in", "--gpu-duration=420s", "-k", "burn_in")
+    assert (ran.status, "burn-in/memory:gpu0(no answer within 3 s)" in ran.details) == (1, True), ran

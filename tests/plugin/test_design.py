@@ -80,7 +80,7 @@ def test_list_gives_the_source_of_each_line(node, shell):
     for line in (
         r"NVLinks on each +12 +\S*a100.yaml:\d+",
         r"PCIe width +8 +site.yaml:4",
-        r"compute ports +InfiniBand: mlx5_0:1 .* mlx5_7:1 +like adapters",
+        r"compute ports +InfiniBand: mlx5_0:1 .* +like adapters\n +.*mlx5_7:1",
         r"compute rate +200 Gb/s +the best port",
     ):
         assert re.search(line, listed), listed
@@ -144,3 +144,9 @@ def test_a_subset_does_not_judge_old_figures_by_another_design(bare_node, shell)
     assert run(shell, "quick").categories == "Mem"
     bare_node.gpu(0, generation=3, max_generation=3)
     assert "Mem" in run(shell, "quick", None, "-k", "test_inventory").categories
+
+
+def test_a_gpu_with_no_c2c_link_up_is_rejected_though_it_has_no_sibling(bare_node, shell):
+    bare_node.build(1).gpu(0, c2c=1, field_170=2, field_171="0 0 0", field_172="0 45000")
+    ran = run(shell)
+    assert (ran.status, "none of its C2C links" in ran.causes[0]) == (1, True)

@@ -3,12 +3,13 @@ import re
 import tarfile
 
 import pytest
-from simulated.faults import FAULTS, LOOK_ALIKES, table, under_load, xid
+from simulated.faults import FAULTS, LOOK_ALIKES, Options, table, under_load, xid
 from simulated.node import pci
 from support import ROOT
 
 
 def options_for(case, node, shell):
+    node.build(case.gpus or (4 if case.level != "health" and case.target in ("gpu3", "") else 8))
     if re.search(r"IB|ACS|locked-memory", case.name):  # ports make a run a third slower
         node.infiniband()
     workloads = case.arrange(node, shell)
@@ -17,25 +18,31 @@ def options_for(case, node, shell):
         options.append(
             "--gpu-baseline=" + shell.write("b.yaml", f"format: 1\nextends: a100\nworkloads:\n  {workloads}")
         )
-    return options
+    return [*options, *workloads] if isinstance(workloads, Options) else options
 
 
-def assert_replays_agree(live, shell, options):
+# A replay through pytest costs nearly as much as the live run, so one case of each kind takes it.
+THROUGH_PYTEST = {
+    case.name for case in {(c.category, c.action, c.level): c for c in (*FAULTS, *LOOK_ALIKES)}.values()
+}
+
+
+def assert_replays_agree(case, live, shell, options):
     """The same verdict, causes and actions from the record, by both ways of judging it again."""
     record = (shell.folder / "diagnosis_summary.run.json").rename(shell.folder / "kept.run.json")
-    options = ["--gpu-baseline=auto", *options]
-    for again in (
-        shell.gate(*options, f"--gpu-results={record}"),
-        shell.offline("diagnose", record, *options),
-    ):
+    options = ["--gpu-baseline=auto", *(word for word in options if not word.startswith("--gpu-step"))]
+    replays = [shell.offline("diagnose", record, *options)]
+    if case.name in THROUGH_PYTEST:
+        replays.append(shell.gate(*options, f"--gpu-results={record}"))
+    for again in replays:
         assert (again.status, again.last_line, again.causes) == (live.status, live.last_line, live.causes)
         assert again.rows == live.rows
         assert set(again.warnings) <= set(live.warnings)  # only a live run has hints on its options
 
 
 @pytest.mark.parametrize("case", FAULTS, ids=lambda case: case.name)
-def test_a_fault_is_rejected_with_one_cause(case, node, shell):
-    options = options_for(case, node, shell)
+def test_a_fault_is_rejected_with_one_cause(case, bare_node, shell):
+    options = options_for(case, bare_node, shell)
     ran = shell.gate(*options)
     assert (ran.status, ran.accepted) == (1, False)
     found = [
@@ -46,16 +53,16 @@ def test_a_fault_is_rejected_with_one_cause(case, node, shell):
     assert f"[{case.action}]" in ran.output
     if case.category == "Setup" and "slow" not in case.name:
         assert ran.categories == "Setup"
-    assert_replays_agree(ran, shell, options)
+    assert_replays_agree(case, ran, shell, options)
 
 
 @pytest.mark.parametrize("case", LOOK_ALIKES, ids=lambda case: case.name)
-def test_a_look_alike_is_accepted(case, node, shell):
-    options = options_for(case, node, shell)
+def test_a_look_alike_is_accepted(case, bare_node, shell):
+    options = options_for(case, bare_node, shell)
     ran = shell.gate(*options)
     assert (ran.status, ran.details) == (0, "N/A")
     assert ("not checked: " in ran.output) == ("cannot read" in case.name or "no permission" in case.name)
-    assert_replays_agree(ran, shell, options)
+    assert_replays_agree(case, ran, shell, options)
 
 
 def test_the_docs_have_the_table():
@@ -68,7 +75,7 @@ def test_the_cause_the_telemetry_and_the_evidence(node, shell):
     node.log("a private line", xid(13))
     ran = shell.gate("--gpu-level=quick", "--json-report")
     assert (
-        f"cause: gpu3 (serial 1320003, {pci(3)}): mem-bw/H2D_Mem_BW 49% below its baseline;"
+        f"cause: gpu3 (serial 1320003, {pci(3)}): inbound host copies 49% slower than its baseline;"
         " PCIe link x8 of x16 under load; reseat the card or riser [reseat]"
     ) in ran.output
     report = json.loads((shell.folder / ".report.json").read_text())
@@ -78,7 +85,7 @@ def test_the_cause_the_telemetry_and_the_evidence(node, shell):
     assert [telemetry[name][-1] for name in ("sm_mhz", "celsius", "watts", "pcie_width")] == [
         1410,
         55,
-        250,
+        385,
         8,
     ]
     with tarfile.open(shell.folder / "diagnosis_summary.evidence.tar.gz") as bundle:
@@ -118,6 +125,7 @@ def test_no_load_is_put_on_a_busy_gpu(node, shell):
 
 
 def test_the_health_level_puts_no_load_and_imports_no_torch(node, shell):
+    shell.afresh = True
     shell.write("torch.py", "import pathlib\npathlib.Path(__file__).with_name('imported').touch()")
     assert shell.gate("--gpu-level=health").accepted
     assert (node.ran(), (shell.folder / "imported").exists()) == ([], False)

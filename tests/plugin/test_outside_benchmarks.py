@@ -52,7 +52,7 @@ def test_its_rule_rejects_with_its_advice_and_the_printed_command_has_it(node, s
     score = shell.folder / shell.write("score", "score 7")
     ran = shell.gate(*HEALTH, option(shell, f"cat {score}", file="in/json.py"), *extra)
     assert (ran.status, ran.categories, ran.row["ours/score:1"]) == (1, "Ours", 7)
-    assert ran.causes == ["cause: gpu0 gpu1: ours/score at 7 points; ask the vendor [reseat]"]
+    assert ran.causes == ["cause: gpu0 gpu1: ours score at 7 points; ask the vendor [reseat]"]
     score.write_text("12")
     assert shell.python("-m", *ran.rerun_command()).accepted
 

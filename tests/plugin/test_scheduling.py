@@ -8,13 +8,14 @@ QUICK = ("--gpu-baseline=a100.yaml", "--gpu-level=quick")
 
 
 @pytest.mark.parametrize("options", [[], ["-n", "auto"], ["-n", "2", "-p", "killer"]])
-def test_devices_run_side_by_side_and_nothing_overlaps_that_must_not(node, shell, options):
-    node.infiniband()
+def test_devices_run_side_by_side_and_nothing_overlaps_that_must_not(bare_node, shell, options):
+    gpus = 4 if options else 8  # workers only wait for the same scheduler
+    node = bare_node.build(gpus).infiniband(gpus)
     shell.env["SIMULATED_SECONDS"] = "0.03"
     shell.write("killer.py", KILLER)
     ran = shell.gate(*options)
     assert ran.accepted == ("killer" not in options)
-    assert ("8 workers" in ran.output) == ("auto" in options)
+    assert ("4 workers" in ran.output) == ("auto" in options)
     assert overlapping(node)
     assert forbidden_overlaps(node) == []
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -16,10 +17,19 @@ def test_items_are_collected_for_each_device_and_nothing_is_written(node, shell)
 
 
 def test_a_healthy_node_is_accepted_and_each_benchmark_runs_once(node, shell):
+    shell.afresh = True
+    node.infiniband()
     ran = shell.gate()
     assert (ran.status, ran.accepted, ran.details) == (0, True, "N/A")
     assert "against a100.yaml" in ran.output
-    assert ran.last_line.startswith("ACCEPT ")
+    assert re.match(r"ACCEPT \S+: no issues\. Level: standard\. Report: ", ran.last_line)
+    lines = ran.output.splitlines()
+    assert len(lines) <= 120
+    assert [line for line in lines if len(line) > 100 and not line.startswith("gpuaccept: ")] == []
+    ended = [line for line in lines if re.match(r"\[ *\d+%\] ok ", line)]
+    assert len(ended) == len({m["benchmark"] for m in ran.record["measurements"]})
+    assert re.search(r"ok +mem-bw +inbound host copies 25.92 GB/s", ran.output)
+    assert re.search(r"\ncopy from the host +25.92 GB/s +25.9 GB/s +at least 23.31 GB/s", ran.output)
     assert len(node.ran()) == len(set(node.ran()))
     assert ran.row["mem-bw/return_code"] == 0
     assert ran.record["format"] == 1
@@ -31,7 +41,8 @@ def test_one_slow_gpu_is_named_and_the_rerun_command_works(node, shell):
     assert (ran.status, ran.categories) == (1, "Mem")
     assert "(Mem on gpu3)" in ran.last_line
     for line in [
-        "Mem: gpu3 has mem-bw/H2D_Mem_BW 52% below its baseline",
+        "Mem: gpu3: inbound host copies 52% slower than its baseline",
+        "%] FAIL  mem-bw                  gpu3: inbound host copies 12.44 to 25.92 GB/s",
         f"  device    NVIDIA A100-SXM4-40GB at PCI {pci(3)}, {uuid(3)}",
         "  measured  mem-bw/H2D_Mem_BW:3 = 12.44 GB/s (3 samples, spread 1.0%)",
         "  limit     at least 23.31 GB/s (25.9 less 10%, baseline at gpu.yaml:",
@@ -44,8 +55,8 @@ def test_one_slow_gpu_is_named_and_the_rerun_command_works(node, shell):
     assert shell.python("-m", *shlex.split(command)).accepted
 
 
-def test_the_report_is_the_same_with_and_without_workers(node, shell):
-    node.during("gemm-flops/FP16_TC", "gpu5", scale={"FP16_TC": 0.5})
+def test_the_report_is_the_same_with_and_without_workers(bare_node, shell):
+    bare_node.build(4).during("gemm-flops/FP16_TC", "gpu2", scale={"FP16_TC": 0.5})
     alone, shared = shell.gate(*QUICK), shell.gate(*QUICK, "-n", "3")
     assert (shared.status, shared.categories, shared.text) == (1, "TensorCore", alone.text)
 

@@ -40,18 +40,18 @@ def test_a_rerun_replaces_its_part_and_other_failures_stand(node, shell):
     node.mend()
     ran = shell.gate(*QUICK, "-k", "memory")
     assert (ran.status, ran.categories) == (1, "GFLOPS")
-    assert "GFLOPS: gpu1 has gemm-flops/FP32" in ran.output
+    assert "GFLOPS: gpu1: FP32 products" in ran.output
     assert shell.gate(*QUICK, "--gpu-devices=1").accepted
 
 
-def test_corruption_stands_until_a_full_run(node, shell):
+def test_corruption_stands_through_a_subset_and_a_full_run(node, shell):
     node.during(
         "mem-bw", "gpu3", fault={"reason": "the copy differs", "category": "Corruption", "corruption": True}
     )
     shell.gate(*QUICK)
     node.mend()
     assert "the copy differs" in shell.gate(*QUICK, "-k", "memory").details
-    assert shell.gate(*QUICK).accepted
+    assert "the copy differs" in shell.gate(*QUICK).details
 
 
 @pytest.mark.parametrize("change", ["boot", "driver", "devices", "baseline", "level"])
@@ -75,6 +75,7 @@ def test_an_unreadable_record_stops_a_subset_and_is_kept(node, shell):
     ran = shell.gate(*QUICK, "-k", "memory")
     assert (ran.status, ran.accepted, node.ran()) == (4, False, [])
     assert "diagnosis_summary.run.json: not a run record" in ran.output
+    assert "a whole run replaces it" in ran.output
     assert (shell.folder / "diagnosis_summary.run.json").read_text() == "{"
 
 

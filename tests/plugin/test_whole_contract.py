@@ -46,7 +46,7 @@ def test_a100_has_a_rule_for_every_family():
             1.4,
             "Model on gpu5",
         ),
-        ("ib-loopback", "ib6", "IB_write_8388608_Avg_6:0", 0.5, "RDMA on ib6"),
+        ("ib-loopback", "ib6", "IB_write_8388608_Avg_6:0", 0.5, "RDMA on mlx5_6"),
         ("nccl-bw/allreduce", "node", "allreduce_8589934592_busbw:0", 0.8, "NCCL on node"),
         ("gpu-p2p-bw", "node", "median:2", 0.5, "NCCL on gpu2"),
         ("gpu-sm-copy-bw", "gpu1", "htod:17", 0.5, "Mem on gpu1"),

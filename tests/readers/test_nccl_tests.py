@@ -119,7 +119,7 @@ def test_what_launchers_and_options_add_changes_nothing(read, change):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (log().replace("n1 device  7", "n2 device  7"), ":1: this test ran on 2 nodes together"),
+        (log().replace("n1 device  7", "n2 device  7"), ":1: its nodes have unlike numbers of ranks"),
         (log().replace("HBM3", "PCIe", 1), ":1: this test ran on unlike GPUs"),
         (log().replace("7 Group  0", "7 Group  1"), ":1: this test split its GPUs"),
         (re.sub(r".*Rank  3.*\n", "", log()), ":1: .* do not list each rank once"),

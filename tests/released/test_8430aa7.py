@@ -157,4 +157,7 @@ def test_a_stored_fleet_run_resumes_with_nothing_lost(shell):
     )
     assert "0 of 3 nodes" in ran.output
     for name, content in files(RELEASE / "cpu-fleet").items():
-        assert holds(json.loads((shell.folder / name).read_text()), json.loads(content)), name
+        earlier = json.loads(content)
+        if "standing" in earlier:  # the state is written in today's format
+            earlier = {key: earlier[key] for key in ("options", "nodes", "standing", "gpus")}
+        assert holds(json.loads((shell.folder / name).read_text()), earlier), name

@@ -50,8 +50,8 @@ def test_a_real_old_log_is_judged_and_its_unchecked_values_are_told(shell, data)
     assert "did not check the values" in ran.warnings[0]
 
 
-def test_real_logs_of_several_nodes_are_refused(shell, real):
-    ran = shell.offline("diagnose", real / "ten-nodes")
+def test_real_logs_of_several_nodes_are_only_for_diagnose(shell, real):
+    ran = shell.offline("compare", real / "ten-nodes", real / "ten-nodes")
     assert (ran.status, "nccl_N10_G1.log:1: this test ran on 10 nodes together" in ran.output) == (4, True)
 
 

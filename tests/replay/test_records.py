@@ -38,7 +38,8 @@ def test_a_record_of_another_model_or_count_is_rejected(bare_node, shell):
     assert ran.details == "inventory(expected 8 GPUs but found 2)"
 
 
-def test_a_rejected_fleet_keeps_its_live_causes(node, shell):
+def test_a_rejected_fleet_keeps_its_live_causes(bare_node, shell):
+    node = bare_node.build(4)
     options = ["--gpu-baseline=a100", "--gpu-level=quick"]
     runs = {"good": live(shell, "good", *options)}
     node.gpu(2, process=4242)
@@ -47,7 +48,7 @@ def test_a_rejected_fleet_keeps_its_live_causes(node, shell):
     node.during("mem-bw", "gpu1", signal="SIGSEGV")
     runs["crashed"] = live(shell, "crashed", *options)
     node.mend()
-    node.listed(range(7))
+    node.listed(range(3))
     runs["lost"] = live(shell, "lost", *options)
     again = shell.offline("diagnose", "fleet", *options)
     for row, name in zip(again.rows, sorted(runs), strict=True):  # a fleet's rows all have every column

@@ -55,7 +55,7 @@ def test_a_cool_gpu_its_power_draw_and_a_setting_are_no_faults_and_corrected_err
     results = fleet(shell, usual, n2=odd | {"monitor/gpu_corrected_ecc:0": 3})
     ran = shell.offline("diagnose", results, "--outliers")
     (warning,) = ran.warnings
-    assert (ran.status, warning.startswith("warning: n2 gpu0: "), "corrected_ecc" in warning) == (
+    assert (ran.status, warning.startswith("warning: n2 gpu0: "), "3 corrected errors" in warning) == (
         0,
         True,
         True,

@@ -59,5 +59,5 @@ def test_a_real_runs_page_has_its_probe_and_its_burn_in(shell):
         with opened(shell.folder / name) as page:
             assert page.inner_text("h1").startswith("INCOMPLETE")
             titles = page.locator("#telemetry figcaption b").all_inner_texts()
-            assert titles == ["VRAM probe: reserved GiB by batch", "burn-in: speed, GFLOPS"]
+            assert titles == ["VRAM probe: reserved GiB by batch", "burn-in: speed, % of each load's median"]
             assert "limit 22" in page.text_content("#metrics figure:has-text('micro_batch_pairs')")

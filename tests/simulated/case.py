@@ -54,14 +54,15 @@ def arrange(case, node):
         node.during(benchmark, target, **behaviour)
 
 
-def run_case(case, folder, node):
+def run_case(case, folder, node, afresh=True):
     """``node`` is an empty one, on which the case's is built."""
     if unknown := case.keys() - _KEYS:
         raise ValueError(f"a case has no key {', '.join(sorted(unknown))}")
     arrange(case, node)
-    shell = Shell(folder, node)
+    shell = Shell(folder, node, afresh)
     shell.env["GPUACCEPT_LOCK"] = str(node.root / "lock")
-    shell.env["PYTHONPATH"] += f":{node.root / 'python'}"
+    if (node.root / "python").exists():
+        shell.env["PYTHONPATH"] += f":{node.root / 'python'}"
     shell.env |= case.get("env", {})
     for name, text in case.get("inputs", {}).items():
         shell.write(name, text)

@@ -5,14 +5,20 @@ from typing import Any, NamedTuple
 from simulated.node import A100, GIB, pci
 
 
+class Options(list):
+    """Further options for the gate."""
+
+
 class Case(NamedTuple):
     name: str
     arrange: Any
-    """Called with the node and the shell. It may return a baseline's ``workloads`` line."""
+    """Called with the node and the shell. It may return a baseline's ``workloads`` line, or ``Options``."""
     level: str = "health"
     target: str = ""
     category: str = ""
     action: str = ""
+    gpus: int = 0
+    """By default 8, but 4 where load is put on a node with at most gpu3 at fault, which halves the run."""
 
 
 def gpu(**answers):
@@ -26,6 +32,11 @@ def every_gpu(**answers):
 def under_load(key="mem-bw", scale=None, **answers):
     files = {f"nvml/3.{name}": value for name, value in answers.items()}
     return lambda node, shell: node.during(key, "gpu3", write=files, scale=scale or {})
+
+
+def lost_in_pulses(node, shell):
+    under_load("burn-in/pulses", xid=79)(node, shell)
+    return "burn-in/pulses: {hertz: 2}"
 
 
 def scripted(key, target="gpu3", **behaviour):
@@ -92,6 +103,17 @@ def rebooted(node, shell):
     )
 
 
+def with_step(**readings):
+    """The user's own step, with a list of each GPU's readings for each metric."""
+
+    def arrange(node, shell):
+        for gpu, values in enumerate(zip(*readings.values(), strict=True)):
+            node.during("own-step", f"gpu{gpu}", values=dict(zip(readings, values, strict=True)))
+        return Options([f"--gpu-step={shell.write('step.py', '')}:make"])
+
+    return arrange
+
+
 def corrupt(reason):
     return {"reason": reason, "category": "Corruption", "corruption": True}
 
@@ -132,7 +154,7 @@ FAULTS = [
     Case("PCIe x8 under load, and slow copies", together(gpu(width=8), under_load(scale=HALF)), "quick", "gpu3", "PCIe", "reseat"),
     Case("PCIe Gen3 under load", together(gpu(generation=1), under_load(generation=3)), "quick", "gpu3", "PCIe", "reseat"),
     Case("PCIe replays during the run", under_load(replays=5000), "quick", "gpu3", "PCIe", "reseat"),
-    Case("two NVLinks down, and a slow all-reduce", together(gpu(links="12 10"), scripted("nccl-bw/allreduce", "node", scale={"allreduce_8589934592_busbw:0": 0.8})), "quick", "gpu3", "NVLink", "reset"),
+    Case("two NVLinks down, and a slow all-reduce", together(gpu(links="12 10"), scripted("nccl-bw/allreduce", "node", scale={"allreduce_8589934592_busbw:0": 0.8})), "quick", "gpu3", "NVLink", "reset", gpus=8),
     Case("all of one GPU's NVLinks down", gpu(links=None), "health", "gpu3", "NVLink", "reset"),
     Case("NVLink errors during the run", under_load(link_errors="4 1 0 0"), "quick", "gpu3", "NVLink", "reseat"),
     Case("the same, in Hopper's counters", together(gpu(link_errors=None, field_161=7), under_load(field_161=9)), "quick", "gpu3", "NVLink", "reseat"),
@@ -150,16 +172,28 @@ FAULTS = [
     Case("IB symbol errors during the run", scripted("ib-loopback", "ib5", write={f"{COUNTER}counters/symbol_error": 12}), "quick", "ib5", "RDMA", "reseat"),
     Case("a bit flips in memory", scripted("memory-integrity", fault=corrupt("1 words differ")), "quick", "gpu3", "Corruption", "replace"),
     Case("a GEMM differs between repeats", scripted("silent-corruption", fault=corrupt("repeat 2 differs")), "quick", "gpu3", "Corruption", "replace"),
+    Case("a GPU gets the user's step wrong", with_step(step_digest=[7, 7, 7, 8]), "quick", "gpu3", "Corruption", "reset"),
+    Case("a GPU alone does not repeat the user's step", with_step(step_digest=[7, 7, 7, 8], unrepeated=[0, 0, 0, 1]), "quick", "gpu3", "Corruption", "reset"),
     Case("a GPU's training loses the vote", scripted("silent-corruption", scale={"training_digest": 2}), "quick", "gpu3", "Corruption", "replace"),
+    Case("only a GPU's FP64 products lose the vote", scripted("silent-corruption/operations", scale={"fp64_digest": 2}), "standard", "gpu3", "Corruption", "replace"),
+    Case("a GPU loses the vote once, and is right in the repeat", scripted("silent-corruption", scale={"gemm_digest": 2}, second={}), "quick", "gpu3", "Corruption", "replace"),
+    Case("a lone GPU always differs from the host's answer", scripted("silent-corruption", "gpu0", fault=corrupt("FP32 products differ"), details={"wrong_result": {"operation": "fp32", "expected": "0x0"}}), "quick", "gpu0", "Corruption", "replace", gpus=1),
+    Case("a wrong result under MPS", scripted("silent-corruption", fault=corrupt("repeat 2 differs"), details={"conditions": {"mps": True}}), "quick", "gpu3", "Setup", FIX),
     Case("thermal slowdown, and slow GEMM", under_load("gemm-flops/FP32", {"FP32": 0.6}, throttle=0x60), "quick", "gpu3", "Thermal", "reseat"),
     Case("the power brake", under_load(throttle=0x88), "quick", "gpu3", "Thermal", "reseat"),
     Case("too hot in the burn-in", under_load("burn-in", celsius_0=91), "burn-in", "gpu3", "Thermal", "reseat"),
     Case("the speed sags in the burn-in", scripted("burn-in", scale={"sustained_over_initial": 0.7}), "burn-in", "gpu3", "Thermal", "reseat"),
-    Case("one GPU's peer copies are slow", scripted("gpu-p2p-bw", "node", scale={"to_gpu3:0": 0.5, "to_gpu3:1": 0.5, "to_gpu5:3": 0.5}), "standard", "gpu3", "NCCL", "reset"),
+    Case("ECC errors only in the burn-in's memory phase", under_load("burn-in/memory", corrected_0=20000), "burn-in", "gpu3", "ECC", "replace"),
+    Case("NVLink errors only beside compute", scripted("burn-in/collectives", "node", write={"nvml/3.link_errors": "9 9 9 9"}), "burn-in", "gpu3", "NVLink", "reseat"),
+    Case("PCIe replays only when all GPUs copy", under_load("burn-in/host-copy", replays=500), "burn-in", "gpu3", "PCIe", "reseat"),
+    Case("IB symbol errors only beside compute", scripted("burn-in/rdma", "node", write={f"{COUNTER}counters/symbol_error": 12}), "burn-in", "ib5", "RDMA", "reseat"),
+    Case("Xid 79 only under power pulses", lost_in_pulses, "burn-in", "gpu3", "Xid", "reboot"),
+    Case("one GPU's peer copies are slow", scripted("gpu-p2p-bw", "node", scale={"to_gpu3:0": 0.5, "to_gpu3:1": 0.5, "to_gpu5:3": 0.5}), "standard", "gpu3", "NCCL", "reset", gpus=8),
     Case("a workload crashes", scripted("mem-bw", signal="SIGSEGV"), "quick", "gpu3", "FailedTest", "reset"),
 ]  # fmt: skip
 
 LOOK_ALIKES = [
+    Case("a step of the user's that is not deterministic", with_step(step_digest=[5, 6, 7, 8], unrepeated=[1, 1, 1, 1]), "quick"),
     Case("an idle link at Gen1", together(gpu(generation=1, throttle=1), under_load(generation=4)), "quick"),
     Case("the software power cap", every_gpu(throttle=4, clock_1=1200), "quick"),
     Case("an application's Xid", together(logged(xid(13), xid(31), xid(43)), under_load(xid=45)), "quick"),
@@ -170,7 +204,7 @@ LOOK_ALIKES = [
     Case("old PCIe, NVLink and IB error counts", together(gpu(replays=9000, link_errors="5 5 5 5"), port(**{"counters/link_downed": 4})), "quick"),
     Case("a few PCIe replays and flit CRC errors", under_load(replays=3, link_errors="0 0 40 0"), "quick"),
     Case("a GeForce with no ECC", geforce, "quick"),
-    Case("a reordered CUDA_VISIBLE_DEVICES", exported(CUDA_VISIBLE_DEVICES="7,6,5,4,0,1,2,3"), "quick"),
+    Case("a reordered CUDA_VISIBLE_DEVICES", exported(CUDA_VISIBLE_DEVICES="7,6,5,4,0,1,2,3"), "quick", gpus=8),
     Case("a container that cannot read the kernel log", written("dev/kmsg", None)),
     Case("a PCIe A100 with no bridge, and 12 NVLinks down", every_gpu(**{**A100, "name": "NVIDIA A100-PCIE-40GB", "links": "12 0"})),
     Case("a running job, at the health level", every_gpu(process=4242, memory=f"{40 * GIB} {38 * GIB}")),

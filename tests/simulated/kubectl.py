@@ -33,6 +33,8 @@ if words[0] == "create" and "--dry-run=server" not in words:
     (cluster / f"{yaml.safe_load(text)['metadata']['name']}.yaml").write_text(text)
 elif words[0] == "get" and name:
     print("1" * (cluster / f"{name}.ended").exists(), end="")
+elif words[:2] == ["get", "nodes"]:
+    print(*(f"{node} 127.0.0.1" for node in ("n1", "n2", "notready", *REFUSED)), sep="\n")
 elif words[:2] in (["get", "pods"], ["get", "events"]):
     pod = pod_of(re.search(r"name=([\w-]+)", words[2])[1])
     kind, fields = REFUSED.get(pod["nodeName"], (None, {}))

@@ -27,7 +27,7 @@ A100 = {
     "link_errors": "0 0 0 0",
     "power_limit": 400000,
     "power_default": 400000,
-    "power": 250000,
+    "power": 385000,
     "clock_1": 1410,
     "celsius_0": 55,
     "threshold_3": 85,

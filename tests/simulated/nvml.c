@@ -147,6 +147,9 @@ int nvmlDeviceGetGpuFabricInfoV(gpu_t g, fabric_v2 *info) {
   if (!only_v2[0] && info->version == (sizeof(fabric_v3) | 3 << 24)) ((fabric_v3 *)info)->summary = n[3];
   else VERSION(info, 2);
   info->state = n[0], info->status = n[1], info->mask = n[2];
+  u64 clique[8] = {0}; /* the last byte of the cluster's UUID, and the clique */
+  numbers(g, "clique", -1, clique);
+  info->cluster[15] = clique[0], info->clique = clique[1];
   return status;
 }
 

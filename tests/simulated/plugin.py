@@ -26,6 +26,7 @@ MADE_UP = {
     "throughput": 10000,
     "computetime": 10,
     "wrong_words": 0,
+    "unrepeated": 0,
     "sustained_over_initial": 0.98,
 }
 
@@ -41,7 +42,10 @@ def healthy(family, metric, placement, stated):
         if metric.name == name or (name.endswith("*") and metric.name.startswith(name[:-1])):
             return value
     peak = metric.peak(placement) if metric.peak else None
-    real = real_figure(placement.device.name, f"{family}/{metric.name}", len(placement.ranks))
+    if metric.name == "seconds" or metric.adds_to == "seconds":
+        return placement.settings["seconds"] * placement.share
+    name = metric.expected_as or f"{family}/{metric.name}"
+    real = real_figure(placement.device.name, name, len(placement.ranks))
     if real and placement.port:
         return real * (placement.port.gbps or 200) / 200  # those are of HDR ports
     if real:
@@ -84,7 +88,7 @@ def simulate(job, really):
         return really(job)
     if placement.numa and placement.numa.out_of_reach:
         return really(job)
-    for path, value in script.get("write", {}).items():
+    for path, value in script.get("write", {}).items() if rank == 0 else ():
         node.write(path, value)
     if script.get("hang"):
         log("grandchild", subprocess.Popen(["sleep", "600"]).pid)
@@ -94,9 +98,12 @@ def simulate(job, really):
     while "wait_for" in script and not (node.root / script["wait_for"]).exists():
         time.sleep(0.02)
     time.sleep(script.get("seconds", float(os.environ.get("SIMULATED_SECONDS", 0))))
-    stated = node.script.get("values", {})
+    stated = node.script.get("values", {}) | script.get("values", {})
     measurement = Measurement(fault=Fault(**script["fault"]) if "fault" in script else None)
+    measurement.details.update(script.get("details", {}))
     for metric in () if measurement.fault else benchmark.metrics_at(placement):
+        if metric.from_telemetry:
+            continue
         value = healthy(benchmark.name, metric, placement, stated) * script.get("scale", {}).get(
             metric.name, 1
         )
@@ -104,6 +111,8 @@ def simulate(job, really):
             measurement.readings[metric.name] = Reading(value, [value * 0.99, value, value * 1.01])
         if metric.name == "micro_batch_pairs":
             measurement.details["autotune"] = {"gpu": target, "optimal_micro_batch_pairs": value}
+    if any(metric.better is Better.SAME for metric in benchmark.metrics_at(placement)):  # for a fleet's vote
+        measurement.details["versions"] = {"torch": placement.inventory.torch or "2.7.0", "cuda": "12.6"}
     log("end")
     return measurement
 

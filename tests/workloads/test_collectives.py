@@ -44,7 +44,7 @@ def test_three_real_ranks_with_a_size_that_they_do_not_divide(pool, operation):
     assert measurement.fault is None
     busbw, algbw, time = (reading.samples[0] for reading in measurement.readings.values())
     assert busbw == pytest.approx(algbw * (4 / 3 if operation == "allreduce" else 2 / 3))
-    assert algbw * time * 1e3 == pytest.approx(2**20, abs=12)
+    assert algbw * time * 1e3 == pytest.approx(2**20 if operation == "allreduce" else 2**20 // 48 * 48)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ from functools import partial
 
 import pytest
 import torch
-from fixed_clock import FixedClock, fleet_allreduce, on_rank
+from fixed_clock import FixedClock, on_rank
 from local_run import declared
 from support import TESTS
 
-from pytest_gpuaccept.catalog.benchmark import HIGHER, Metric, Placement, Process, Scope, Subject
+from pytest_gpuaccept.catalog.benchmark import Placement, Process, Scope, Subject
 from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.hardware.devices import Device, GiB, Inventory, NumaNode, Port
 from pytest_gpuaccept.measure.plan import make_task
@@ -239,17 +239,57 @@ def test_matmul_gives_the_time_of_one_product(key, clock):
 
 
 @checks("burn-in")
-def test_burn_in_compares_the_last_products_with_the_first(key, clock):
+def test_burn_in_compares_the_last_products_with_the_first(key, clock, monkeypatch):
+    monkeypatch.setattr("pytest_gpuaccept.workloads.corruption.suite.Suite.check", lambda *given: {})
     # Three products come before the load, which starts at 0.75 s. The device halves its speed 6 s later.
-    clock.charge("torch.mm", lambda a, b: 250 if clock.now() < 6.75 else 500)
-    assert figures(new_run(key, seconds=12.0, size=64)) == pytest.approx(
+    clock.charge("torch.mm", lambda a, b: 125 if len(a) == 16 else 250 if clock.now() < 6.75 else 500)
+    assert figures(new_run(key, seconds=24.0, size=64)) == pytest.approx(
         {
             "sustained_gflops in GFLOPS": 0.001048576,  # 64 × 64 × 64 × 2 = 524,288 operations, in 0.5 s
             "sustained_over_initial in ": 0.5,
-            "seconds in s": 12,
+            "compute_FP64_gflops in GFLOPS": 0.000065536,  # 16 × 16 × 16 × 2 = 8,192, in 0.125 s
+            "seconds in s": pytest.approx(
+                25, abs=1
+            ),  # it ends with the window of 2 s in which the time is up
         }
     )
-    assert clock.shapes["torch.mm"] == {((64, 64), (64, 64))}
+    assert clock.shapes["torch.mm"] == {((64, 64), (64, 64)), ((16, 16), (16, 16))}
+
+
+@checks("burn-in/memory")
+def test_the_memory_phase_counts_two_reads_and_a_write(key, clock):
+    clock.charge("torch.aminmax", 250)
+    assert figures(new_run(key, seconds=3.0, budget_gib=2**-20, safety_fraction=0.5)) == pytest.approx(
+        {
+            "memory_bw in GB/s": 6.144e-6,  # 3 × 512 B, in 0.25 s
+            "memory_gib in GiB": 2**-21,
+            "memory_seconds in s": 3,
+        }
+    )
+    assert clock.shapes["torch.aminmax"] == {((64,),)}
+
+
+@checks("burn-in/host-copy")
+def test_the_host_copy_phase_counts_both_ways(key, clock):
+    clock.charge("torch.Tensor.copy_", lambda target, source: 125 if source.dim() == 2 else 0)
+    assert figures(new_run(key, seconds=3.0, host_bytes=8000)) == pytest.approx(
+        {"host_copy_bw in GB/s": 6.4e-5, "host_copy_seconds in s": 3}  # 8,000 B in 0.125 s, each way
+    )
+
+
+@checks("burn-in/pulses")
+def test_pulses_fill_the_first_half_of_each_period_of_the_hosts_clock(key, clock, monkeypatch):
+    starts = []
+    monkeypatch.setattr("time.sleep", lambda seconds: clock.advance(1e3 * seconds))
+    clock.charge("torch.mm", lambda a, b: starts.append(clock.now()) or 400 * (len(a) / 64) ** 3)
+    assert figures(new_run(key, seconds=2.0, hertz=2.0, product_size=64)) == pytest.approx(
+        {
+            "pulses_gflops in GFLOPS": 0.00131072,  # halved once: 32 × 32 × 32 × 2 = 65,536, in 0.05 s
+            "pulses_count in ": 5,
+            "pulses_seconds in s": 2.4,  # from 1.35 s, when the trials end, to 3.75 s
+        }
+    )
+    assert starts[6:] == pytest.approx([pulse / 2 + step / 20 for pulse in range(3, 8) for step in range(5)])
 
 
 # Three real ranks over gloo. Two would hide the all-reduce's factor, which is then 1.
@@ -310,13 +350,14 @@ def test_a_collective_gives_the_slowest_ranks_time_and_both_bandwidths(key, on_t
     assert buffers in shapes[function]
 
 
-def test_the_all_reduce_between_nodes_gives_the_slowest_ranks_bus_bandwidth(on_three_ranks):
-    benchmark = replace(
-        declared("nccl-bw/allreduce"), work=fleet_allreduce, metrics=[Metric("busbw:0", "GB/s", HIGHER)]
-    )
-    values, shapes = on_three_ranks(benchmark, {ALL_REDUCE: 2}, largest=12_000)
-    assert values == pytest.approx({"busbw:0 in GB/s": 0.008})  # 4 shares of 4,000 B, in 2 ms
-    assert ((3000,),) in shapes[ALL_REDUCE]
+@checks("burn-in/collectives", "burn-in/rdma")
+def test_a_phase_of_collectives_gives_the_rates_of_both_loads_over_their_whole_time(key, on_three_ranks):
+    costs, phase = {ALL_REDUCE: 4, "torch.mm": 2}, declared(key).case
+    values, _ = on_three_ranks(declared(key), costs, seconds=0.1, message_bytes=12_000, product_size=10)
+    # Two products last as long as the all-reduce, and this clock overlaps nothing: a step takes 8 ms.
+    assert values[f"{phase}_busbw:0 in GB/s"] == pytest.approx(0.002)  # 16,000 B
+    assert values[f"{phase}_gflops:0 in GFLOPS"] == pytest.approx(0.0005)  # 2 × 2,000 operations
+    assert len({values[f"{phase}_seconds:{rank} in s"] for rank in range(3)}) == 1
 
 
 @checks("pytorch-sharding-matmul")
@@ -480,6 +521,12 @@ def shipped():
 PEAKS = {
     **{f"gemm-flops/{unit}": peak for unit, peak in A100.items() if unit[0].isupper()},
     "burn-in/sustained_gflops": 312_000,
+    **{f"burn-in/compute_{unit}_gflops": A100[unit] for unit in ("FP32", "TF32_TC", "BF16_TC")},
+    "burn-in/memory_bw": 1555,
+    "burn-in/collectives_busbw:0": 300,
+    "burn-in/host_copy_bw": 31.5,
+    "burn-in/rdma_busbw:0": 25,
+    "burn-in/pulses_gflops": 19_500,
     "mem-bw/(H2D|D2H)_Mem_BW": 31.5,
     "mem-bw/D2D_Mem_BW": 1555,
     "gpu-sm-copy-bw/(dtoh|htod):0": 31.5,

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from pytest_gpuaccept.workloads.probe.settings import Settings
 from pytest_gpuaccept.workloads.probe.step import Trainer
 
 ENCODERS = """
-import os, signal, torch
+import os, signal, time, torch
 
 class Encoder(torch.nn.Embedding):
     def forward(self, tokens):
@@ -27,6 +28,9 @@ def cublas():
     def trouble():
         raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
     return make(trouble)
+
+def stuck():
+    return make(lambda: time.sleep(300))
 
 def segfault():
     return make(lambda: os.kill(os.getpid(), signal.SIGSEGV))
@@ -62,10 +66,21 @@ def test_a_users_encoder_and_the_shape_of_the_report(shell, data):
     assert (ran.status, ran.last_line[:11]) == (0, "6 pairs fit")
     report = json.loads((shell.folder / "vram_autotune.json").read_text())
     contract = json.loads((data / "contract" / "vram_autotune.json").read_text())
-    assert list(report) == list(contract)
+    assert list(report) == [*contract, "encoder", "pooling"]
+    assert report["encoder"] == "mine:cublas"
     assert all(list(row) == list(contract["measurements"][0]) for row in report["measurements"])
     rows = {row["pair_batch_size"]: row["success"] for row in report["measurements"]}
     assert (rows[6], rows[7], report["temperature"]) == (True, False, 0.1)
+
+
+def test_each_probe_reaches_a_pipe_as_it_ends(shell):
+    shell.write("mine.py", ENCODERS)
+    shell.env.pop("PYTHONUNBUFFERED", None)
+    process = shell.start("-m", "pytest_gpuaccept", "autotune", "--device=cpu", "--encoder=mine:stuck")
+    lines = [process.stdout.readline().split() for _ in range(2)]
+    process.send_signal(signal.SIGINT)
+    assert shell.finish(process).status == 2  # so it was still in a later probe
+    assert [(words[0], words[-1]) for words in lines] == [("1", "fits"), ("4", "fits")]
 
 
 @pytest.mark.parametrize(

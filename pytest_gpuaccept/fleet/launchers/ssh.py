@@ -11,6 +11,10 @@ from pytest_gpuaccept.fleet.launchers import Launcher, ask
 class Ssh(Launcher):
     program = "ssh"
 
+    def __init__(self, options: Sequence[str], run_id: str) -> None:
+        super().__init__(options, run_id)
+        self._addresses: dict[str, str] = {}
+
     def check(self) -> None:
         super().check()
         ask(
@@ -25,5 +29,7 @@ class Ssh(Launcher):
         return task.shell(shlex.join(words), nodes=node, handler=handler, stdin=False, tree=False)
 
     def address(self, node: str) -> str:
-        found = re.search(r"^hostname (\S+)", ask("ssh", *self.options, "-G", node), re.MULTILINE)
-        return found[1] if found else node
+        if node not in self._addresses:
+            found = re.search(r"^hostname (\S+)", ask("ssh", *self.options, "-G", node), re.MULTILINE)
+            self._addresses[node] = found[1] if found else node
+        return self._addresses[node]

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, TextIO
 
 import jinja2
 from markupsafe import Markup
 
-from pytest_gpuaccept import __version__
+from pytest_gpuaccept.model.fabric import Cluster
 from pytest_gpuaccept.model.findings import UNTESTED
-from pytest_gpuaccept.model.verdict import Decision, Verdict, overall, worst_first
+from pytest_gpuaccept.model.verdict import Decision, Verdict, worst_first
+from pytest_gpuaccept.report.acceptance_tables import Acceptance, tone
 from pytest_gpuaccept.report.page.distributions import Figures
+from pytest_gpuaccept.report.page.fabric import fabric_charts
 from pytest_gpuaccept.report.page.telemetry import node_charts
-from pytest_gpuaccept.report.terminal import headline
 from pytest_gpuaccept.wording import printable
 
 # These keep the page of a thousand rejected nodes small. The other formats have everything.
 _MOST_CAUSES = 300
 _MOST_FINDINGS = 3000
 _MOST_CHARTED = 12
-_LONGEST_TEXT = 400
+_MOST_NODES = 2000
+_MOST_TICKED = 16
+_MOST_UNFOLDED = 128
+"""Of more nodes than this, the lists of serials and checksums are folded, and so are not printed."""
+_LONGEST_TEXT = 1000
+_COUNTED = {Decision.ACCEPT: "accepted", Decision.REJECT: "rejected", Decision.INCOMPLETE: "incomplete"}
 
 
 def _shown(value: object) -> object:
@@ -32,41 +37,51 @@ def _shown(value: object) -> object:
     return printable(value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}…")
 
 
-def _cell(category: str, count: int | None) -> tuple[str, str]:
+def _cell(category: str, count: int | None, verdict: Verdict) -> tuple[str, str]:
     """A cell of the heat map: its class in the style sheet, and its text."""
+    if not count and any(finding.category == category for finding in verdict.waived):
+        return "u", "w"
     if not count:
         return ("", "") if count is None else ("p", "✓")
     return "u" if category == UNTESTED else "f" if count < 3 else "ff", str(count)
 
 
-def _context(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+def _context(verdicts: Sequence[Verdict], cluster: Cluster | None) -> dict[str, Any]:
     ordered = worst_first(verdicts)
     troubled = [verdict for verdict in ordered if verdict.findings]
     counts = [verdict.counts for verdict in ordered]
-    categories = sorted(set[str]().union(*counts))
+    categories = sorted(set[str]().union(*counts, (f.category for v in ordered for f in v.waived)))
     causes = [(index, v.node, cause) for index, v in enumerate(troubled) for cause in v.causes]
-    warnings = [(v.node, warning) for v in ordered for warning in v.warnings]
-    recorded = [verdict for verdict in ordered if verdict.record]
+    warnings = [(v, warning) for v in ordered for warning in v.warnings]
+    record = Acceptance(ordered, cluster)
+    recorded = [node.verdict for node in record.nodes if node.checksum]
     figures = Figures(ordered)
     failed, passed = figures.distributions()
     return {
-        "decision": overall(ordered).value,
-        "headline": headline(ordered),
-        "counts": [(d.value, n) for d in Decision if (n := sum(v.decision is d for v in ordered))],
-        "written": datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
-        "version": __version__,
+        "decision": record.decision.value,
+        "counts": [(_COUNTED[d], n) for d, n in Counter(v.decision for v in ordered).items() if ordered[1:]],
+        "written": record.written,
+        "tone": tone,
+        "record": record,
+        # On paper, the list of parts names the accepted nodes, so their rows of ticks can go.
+        "brief": _MOST_TICKED < len(ordered) <= _MOST_UNFOLDED and all(node.parts for node in record.nodes),
+        "most_rows": _MOST_CAUSES,
+        "long": len(ordered) > _MOST_UNFOLDED,  # the browser then lays the heat map out once it is in view
+        "most_nodes": _MOST_NODES,
+        "folded": sum(bool(node.checksum) for node in record.nodes) > _MOST_UNFOLDED,
         "causes": causes[:_MOST_CAUSES],
         "more_causes": max(0, len(causes) - _MOST_CAUSES),
         "warnings": warnings[:_MOST_CAUSES],
         "more_warnings": max(0, len(warnings) - _MOST_CAUSES),
         "categories": categories,
         "heat": [
-            (v, [_cell(name, found.get(name)) for name in categories])
+            (v, [_cell(name, found.get(name), v) for name in categories])
             for v, found in zip(ordered, counts, strict=True)
         ],
         "troubled": troubled,
         "findings_each": max(1, _MOST_FINDINGS // max(1, len(troubled))),
-        "unchecked": Counter(why for v in ordered for why in set(v.unchecked.values())).most_common(20),
+        "cluster": cluster.verdict.decision.value if cluster else "",
+        "fabric": fabric_charts(cluster) if cluster else [],
         "failed": failed,
         "passed": passed,
         "sweeps": figures.sweeps(),
@@ -75,13 +90,18 @@ def _context(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     }
 
 
-def write_page(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
+def template(folder: str) -> jinja2.Template:
+    """The ``page.html`` in that folder of ``report``. It escapes each value, and cuts a very long one short."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(Path(__file__).parents[1]),
         autoescape=True,
         finalize=_shown,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    stream.writelines(environment.get_template("page.html").generate(_context(verdicts)))
+    return environment.get_template(f"{folder}/page.html")
+
+
+def write_page(stream: TextIO, verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> None:
+    stream.writelines(template("page").generate(_context(verdicts, cluster)))

@@ -11,10 +11,10 @@ from pytest_gpuaccept.model.metrics import is_finite
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.readers.run_record import as_record, read_content
 from pytest_gpuaccept.report.page.charts import Chart, Line, plot
+from pytest_gpuaccept.report.page.phases import SENSORS, has_phases, phase_charts
 from pytest_gpuaccept.wording import clock, counted
 
 _MOST_POINTS = 120
-_SENSORS = {"celsius": "temperature, °C", "watts": "power, W", "sm_mhz": "clock, MHz"}
 
 
 def _of_probe(finding: Finding) -> bool:
@@ -58,6 +58,7 @@ def _probe(measurements: list[dict[str, Any]], verdict: Verdict) -> Iterator[Cha
 
 
 def _burn_in(measurements: list[dict[str, Any]], verdict: Verdict) -> Iterator[Chart]:
+    """The charts of a record from before the burn-in had phases."""
     charts, throttled = defaultdict[str, list[Line]](list), set()
     for measurement in (m for m in measurements if m["benchmark"] == "burn-in"):
         target, details = measurement["target"], measurement["details"]
@@ -69,14 +70,14 @@ def _burn_in(measurements: list[dict[str, Any]], verdict: Verdict) -> Iterator[C
                 ends.append(ends[-1] + seconds / rate / whole)
             charts["speed, GFLOPS"] += _line(ends[1:], rates, target, verdict, _of_heat)
         if columns := details.get("telemetry", {}).get(target):
-            for sensor, title in _SENSORS.items():
+            for sensor, title in SENSORS.items():
                 charts[title] += _line(columns["seconds"], columns[sensor], target, verdict, _of_heat)
             throttled |= {reason for reasons in columns["throttle"] for reason in reasons or ()}
     for title, lines in charts.items():
         if lines:
             reasons = (
                 f"; slowed by {', '.join(sorted(throttled))}"
-                if throttled and title == _SENSORS["sm_mhz"]
+                if throttled and title == SENSORS["sm_mhz"]
                 else ""
             )
             note = f"a line for each device{_red(lines)}{reasons}"
@@ -85,6 +86,10 @@ def _burn_in(measurements: list[dict[str, Any]], verdict: Verdict) -> Iterator[C
 
 def node_charts(verdict: Verdict) -> list[Chart]:
     assert verdict.record
-    measurements = read_content(verdict.record)["measurements"]
+    record = read_content(verdict.record)
     with as_record(verdict.record):
-        return [*_probe(measurements, verdict), *_burn_in(measurements, verdict)]
+        measurements = record["measurements"]
+        burn_in = (
+            phase_charts(record, verdict) if has_phases(measurements) else _burn_in(measurements, verdict)
+        )
+        return [*_probe(measurements, verdict), *burn_in]

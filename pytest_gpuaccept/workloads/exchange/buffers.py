@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,9 +12,14 @@ from torch import Tensor
 
 if TYPE_CHECKING:
     from pytest_gpuaccept.measure.group_run import GroupRun
+    from pytest_gpuaccept.measure.torch_run import TorchRun
 
 _PERIOD = 65521  # a prime, so that a block which lands in the wrong place does not match there
 _ROWS_CHECKED = 4096  # at a time
+_SEGMENTS = 256  # at a time
+_EXACT = 2**24  # float32 holds every whole number up to this
+_WEIGHTS = 8
+_ALIGNMENT = 4  # elements. NCCL is far slower on a segment that does not start on 16 bytes.
 _FUNCTIONS = {
     "allgather": ("all_gather_single", "all_gather_into_tensor"),
     "reducescatter": ("reduce_scatter_single", "reduce_scatter_tensor"),
@@ -32,32 +37,33 @@ def gather_into(whole: Tensor, part: Tensor) -> None:
     _first(*_FUNCTIONS["allgather"])(whole, part)
 
 
-def _rows(segment: Tensor) -> list[Tensor]:
-    """Views of the segment whose rows each start the pattern again."""
-    body, tail = segment.tensor_split([len(segment) // _PERIOD * _PERIOD])
-    views = [*body.view(len(body) // _PERIOD, _PERIOD).split(_ROWS_CHECKED), tail[None]]
-    return [view for view in views if view.numel()]
+class Buffers:
+    """The segment from rank s for rank d repeats ``pattern * weight(s) + d``.
 
-
-class Exchange:
-    """The segment from rank s for rank d repeats ``pattern * (s + 1) + d``. Sums of these are exact."""
+    The pattern's numbers get smaller as the group grows, so that sums of these stay exact.
+    """
 
     def __init__(
-        self, operation: str, size: int, run: GroupRun, group: dist.ProcessGroup | None = None
+        self, operation: str, size: int, run: TorchRun, me: int, ranks: int, group: dist.ProcessGroup | None
     ) -> None:
         self._run, self._operation = run, operation
-        ranks, me = range(run.size), run.rank
-        self._pattern = torch.randint(1, 1024, (_PERIOD,), generator=torch.Generator().manual_seed(1))
-        self._pattern = self._pattern.to(run.device, torch.float32)
-        # What each segment sent and each segment received is the sum of, as (source, destination).
+        sums = operation in ("allreduce", "reducescatter")
+        weights = [(source % _WEIGHTS if sums else source) + 1 for source in range(ranks)]
+        to_all, to_each = [(weights[me], 0)], [(weights[me], target) for target in range(ranks)]
+        # For each segment sent and each received, the pattern's factor and what is added to it.
         self._sent, self._received = {
-            "allreduce": ([[(me, 0)]], [[(source, 0) for source in ranks]]),
-            "allgather": ([[(me, 0)]], [[(source, 0)] for source in ranks]),
-            "reducescatter": ([[(me, target)] for target in ranks], [[(source, me) for source in ranks]]),
-            "alltoall": ([[(me, target)] for target in ranks], [[(source, me)] for source in ranks]),
+            "allreduce": (to_all, [(sum(weights), 0)]),
+            "allgather": (to_all, [(weight, 0) for weight in weights]),
+            "reducescatter": (to_each, [(sum(weights), me * ranks)]),
+            "alltoall": (to_each, [(weight, me) for weight in weights]),
         }[operation]
+        top = min(1024, _EXACT // (sum(weights) if sums else ranks))
+        self._pattern = torch.randint(1, top, (_PERIOD,), generator=torch.Generator().manual_seed(1))
+        self._pattern = self._pattern.to(run.device, torch.float32)
         segments = max(len(self._sent), len(self._received))
         self._length = max(1, size // 4 // segments)
+        if segments > 1 and self._length > _ALIGNMENT:
+            self._length -= self._length % _ALIGNMENT
         self.bytes = 4 * self._length * segments
         self._source = self._target = torch.empty(self._length * len(self._sent), device=run.device)
         self.step: Callable[[], object] = partial(dist.all_reduce, self._source, dist.ReduceOp.SUM, group)
@@ -65,22 +71,46 @@ class Exchange:
             self._target = torch.empty(self._length * len(self._received), device=run.device)
             self.step = partial(_first(*_FUNCTIONS[operation]), self._target, self._source, group=group)
 
-    def _row(self, terms: list[tuple[int, int]]) -> Tensor:
-        return self._pattern * sum(source + 1 for source, _ in terms) + sum(target for _, target in terms)
+    def _blocks(self, buffer: Tensor, terms: list[tuple[int, int]]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Views that cover the buffer, each with what it should hold. Their rows each start the pattern again."""
+        repeats = self._length // _PERIOD
+        for start in range(0, len(terms), _SEGMENTS):
+            segments = buffer.view(-1, self._length)[start : start + _SEGMENTS]
+            numbers = torch.tensor(terms[start : start + _SEGMENTS], dtype=torch.float32).to(buffer.device)
+            rows = self._pattern[: self._length] * numbers[:, :1, None] + numbers[:, 1:, None]
+            body, tail = segments.tensor_split([repeats * _PERIOD], dim=1)
+            body = body.view(len(segments), repeats, _PERIOD)
+            for view in (*body.split(_ROWS_CHECKED // len(segments), dim=1), tail[:, None]):
+                if view.numel():
+                    yield view, rows[..., : view.shape[2]].expand_as(view)
 
     def fill(self) -> None:
-        for segment, terms in zip(self._source.split(self._length), self._sent, strict=True):
-            row = self._row(terms)
-            for view in _rows(segment):
-                view.copy_(row[: view.shape[1]])
+        for view, wanted in self._blocks(self._source, self._sent):
+            view.copy_(wanted)
 
-    def check(self) -> None:
+    def reset(self) -> None:
+        """Fill the buffers so that nothing which an earlier step received can pass for the next one's."""
         self._target.fill_(torch.nan)
         self.fill()
-        self._run.advance()
+
+    def verify(self) -> None:
+        """Check every element, after ``reset`` and one step."""
+        what = f"the {self._operation} of {self.bytes} bytes"
+        for view, wanted in self._blocks(self._target, self._received):
+            self._run.verify_same(view, wanted, what, "wrong_transfer")
+
+
+class Exchange(Buffers):
+    """The buffers of a collective over one node's devices."""
+
+    def __init__(
+        self, operation: str, size: int, run: GroupRun, group: dist.ProcessGroup | None = None
+    ) -> None:
+        super().__init__(operation, size, run, run.rank, run.size, group)
+        self._advance = run.advance
+
+    def check(self) -> None:
+        self.reset()
+        self._advance()
         self.step()
-        for segment, terms in zip(self._target.split(self._length), self._received, strict=True):
-            row = self._row(terms)
-            for view in _rows(segment):
-                what = f"the {self._operation} of {self.bytes} bytes"
-                self._run.verify_same(view, row[: view.shape[1]].expand_as(view), what, "wrong_transfer")
+        self.verify()

@@ -75,7 +75,8 @@ def _can_be_direct(gpu: Device) -> bool:
     return gpu.memory_bytes is not None and not re.search("GeForce|TITAN|Radeon", gpu.name, re.IGNORECASE)
 
 
-def _check_direct(run: Run, ends: Sequence[Sequence[nccl_log.Connection]], required: bool) -> None:
+def check_direct(run: Run, ends: Sequence[Sequence[nccl_log.Connection]], required: bool) -> None:
+    """No GPU that has GPUDirect RDMA may go without it. ``ends`` has the connections of each rank."""
     level = site_settings(run.placement).get("NCCL_NET_GDR_LEVEL", "SYS").upper()
     # NCCL stages what some sound GPUs send, such as a V100 without NVLink. So go by what they receive.
     direct = [all(end.direct for end in own if end.receives) for own in ends]
@@ -114,15 +115,21 @@ def _check_ports(run: Run, ports: Sequence[Port], logs: Sequence[str]) -> None:
             _explain(run, f"the all-reduce over RDMA is slow, and {note}", "idle_port")
 
 
+def check_network(run: Run, logs: Sequence[str]) -> None:
+    """The traffic must have gone over RDMA."""
+    ends = [end for log in logs for end in nccl_log.connections(log)]
+    if any(end.network == "Socket" for end in ends):
+        raise _fault(run, "NCCL fell back to TCP sockets, and used no RDMA", "rdma_unused")
+    if not ends and any(map(nccl_log.has_local_channels, logs)):
+        raise _fault(run, "NCCL kept the traffic inside the node, and used no RDMA", "rdma_unused")
+
+
 def check_rdma(run: Run, ports: Sequence[Port], logs: Sequence[str], gpudirect: bool) -> None:
     """The traffic must have gone from each GPU's memory straight to the ports. ``logs`` has one for each rank."""
     ends = [nccl_log.connections(log) for log in logs]
-    if any(end.network == "Socket" for own in ends for end in own):
-        raise _fault(run, "NCCL fell back to TCP sockets, and used no RDMA", "rdma_unused")
-    if not any(ends) and any(map(nccl_log.has_local_channels, logs)):
-        raise _fault(run, "NCCL kept the traffic inside the node, and used no RDMA", "rdma_unused")
+    check_network(run, logs)
     if all(any(end.receives for end in own) for own in ends):
         _check_ports(run, ports, logs)
     else:
         run.unchecked["gpudirect"] = run.unchecked["adapters"] = _UNREAD
-    _check_direct(run, ends, gpudirect)
+    check_direct(run, ends, gpudirect)

@@ -55,7 +55,14 @@ def _fabric_faults(gpu: Gpu) -> Reading | None:
 
 _DRIVER = Limit("driver", "Driver")
 SIGNALS: list[Signal[Gpu]] = [
-    Signal("recovery_needed", _recovery_needed, _DRIVER, "needs_reset", when=When.BOTH),
+    Signal(
+        "recovery_needed",
+        _recovery_needed,
+        _DRIVER,
+        "needs_reset",
+        when=When.BOTH,
+        note="the driver asks for a recovery action",
+    ),
     Signal(
         "peer_drain_needed",
         _drain_needed,
@@ -79,8 +86,20 @@ SIGNALS: list[Signal[Gpu]] = [
         "corrupt_inforom",
         "its infoROM, which records its memory repairs, is corrupt",
     ),
-    Signal("fabric_not_ready", _fabric_not_ready, Limit("fabric", "Setup"), "fabric_manager", when=When.BOTH),
     Signal(
-        "fabric_faults", _fabric_faults, Limit("fabric_health", "NVLink"), "fabric_degraded", when=When.BOTH
+        "fabric_not_ready",
+        _fabric_not_ready,
+        Limit("fabric", "Setup"),
+        "fabric_manager",
+        when=When.BOTH,
+        note="its NVLink fabric is not ready",
+    ),
+    Signal(
+        "fabric_faults",
+        _fabric_faults,
+        Limit("fabric_health", "NVLink"),
+        "fabric_degraded",
+        when=When.BOTH,
+        note="its NVLink fabric reports a fault",
     ),
 ]

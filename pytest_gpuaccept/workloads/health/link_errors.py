@@ -27,5 +27,12 @@ SIGNALS: list[Signal[Gpu]] = [
     _growth("pcie_replays", _REPLAYS, "pcie_errors", "PCIe replays"),
     _growth("link_errors", Limit("nvlink_after", "NVLink"), "link_errors", "link errors"),
     _growth("c2c_errors", _C2C, "link_errors", "errors on its C2C links to the CPU"),
-    Signal("link_errors_per_terabit", _errors_per_terabit, _BIT_ERRORS, "link_errors", when=When.BOTH),
+    Signal(
+        "link_errors_per_terabit",
+        _errors_per_terabit,
+        _BIT_ERRORS,
+        "link_errors",
+        when=When.BOTH,
+        note="its links have {} errors per terabit",
+    ),
 ]

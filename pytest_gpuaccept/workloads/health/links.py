@@ -134,6 +134,9 @@ def _narrow_at_rest(gpu: Gpu) -> Reading | None:
 
 def _c2c_lost(gpu: Gpu) -> Reading | None:
     own, best = gpu.device.specs.get("c2c_gbs"), max(d.specs.get("c2c_gbs", 0) for d in gpu.placement.devices)
+    links = gpu.device.specs.get("c2c_links")
+    if links and gpu.device.specs.get("c2c_links_down") == links:  # it then has no rate to compare
+        return Reading(best or links, note="none of its C2C links to the host is up")
     if not _design(gpu).c2c.value or not best:
         return None
     if own is None:
@@ -143,25 +146,58 @@ def _c2c_lost(gpu: Gpu) -> Reading | None:
 
 _PCIE_LINK, _NVLINK = Limit("pcie_link", "PCIe"), Limit("nvlink", "NVLink")
 SIGNALS: list[Signal[Gpu]] = [
-    Signal("links_down", _links_down, _NVLINK, "links_down", when=When.BOTH),
     Signal(
-        "links_unused", _links_unused, Limit("nvlink_design", "NVLink", severity=Severity.WARN), "links_down"
+        "links_down",
+        _links_down,
+        _NVLINK,
+        "links_down",
+        when=When.BOTH,
+        note="{} of its links to other GPUs are down",
     ),
-    Signal("c2c_lost_gbs", _c2c_lost, _NVLINK, "links_down"),
-    Signal("acs_redirects", _acs_redirects, Limit("gpu_setup", "Setup"), "setup"),
+    Signal(
+        "links_unused",
+        _links_unused,
+        Limit("nvlink_design", "NVLink", severity=Severity.WARN),
+        "links_down",
+        note="{} of its NVLinks are unused",
+    ),
+    Signal("c2c_lost_gbs", _c2c_lost, _NVLINK, "links_down", note="its C2C links to the CPU lack {} GB/s"),
+    Signal(
+        "acs_redirects",
+        _acs_redirects,
+        Limit("gpu_setup", "Setup"),
+        "setup",
+        note="ACS sends its peer traffic through the CPU",
+    ),
     Signal(
         "pcie_lanes_idle",
         _narrow_at_rest,
         Limit("pcie_link_idle", "PCIe", severity=Severity.WARN),
         "pcie_link",
+        note="its PCIe link lacks lanes at idle",
     ),
-    Signal("pcie_lanes_lost", _lanes_lost, _PCIE_LINK, "pcie_link", when=When.AFTER),
-    Signal("pcie_generations_lost", _generations_lost, _PCIE_LINK, "pcie_link", when=When.AFTER),
+    Signal(
+        "pcie_lanes_lost",
+        _lanes_lost,
+        _PCIE_LINK,
+        "pcie_link",
+        when=When.AFTER,
+        note="its PCIe link lacks {} lanes under load",
+    ),
+    Signal(
+        "pcie_generations_lost",
+        _generations_lost,
+        _PCIE_LINK,
+        "pcie_link",
+        when=When.AFTER,
+        note="its PCIe link is {} generations below its design under load",
+    ),
     Signal(
         "pcie_below_usual",
         _lesser_link,
         Limit("pcie_design", "PCIe", severity=Severity.WARN),
         "pcie_link",
         when=When.AFTER,
+        note="its PCIe link is slower than is usual for the model",
     ),
 ]

@@ -112,13 +112,28 @@ _XID = Limit("xid", "Xid")
 _XID_WARNING = Limit("xid_warning", "Xid", severity=Severity.WARN)
 SIGNALS: list[Signal[Gpu]] = [
     Signal(
-        "xids_needing_reset", partial(_calling_for, _SHORT_OF_REBOOT), _XID, "needs_reset", when=When.BOTH
+        "xids_needing_reset",
+        partial(_calling_for, _SHORT_OF_REBOOT),
+        _XID,
+        "needs_reset",
+        "the kernel log has driver errors that need a reset or more",
+        When.BOTH,
     ),
     Signal(
-        "xids_needing_reboot", partial(_calling_for, [Action.REBOOT]), _XID, "needs_reboot", when=When.BOTH
+        "xids_needing_reboot",
+        partial(_calling_for, [Action.REBOOT]),
+        _XID,
+        "needs_reboot",
+        "the kernel log has driver errors that need a reboot",
+        When.BOTH,
     ),
     Signal(
-        "xids_to_watch", partial(_calling_for, [Action.WATCH]), _XID_WARNING, "needs_reset", when=When.BOTH
+        "xids_to_watch",
+        partial(_calling_for, [Action.WATCH]),
+        _XID_WARNING,
+        "needs_reset",
+        "the kernel log has driver errors to watch",
+        When.BOTH,
     ),
     # These two are here and not in host-health, so that a GPU which also logs Xid 79 has one cause.
     Signal(
@@ -126,7 +141,8 @@ SIGNALS: list[Signal[Gpu]] = [
         _fatal_pcie_errors,
         Limit("pcie_fatal", "PCIe"),
         "host_pcie_error",
-        when=When.BOTH,
+        "the kernel log has fatal PCIe errors on its link",
+        When.BOTH,
     ),
     Signal(
         "aer_fatal",

@@ -44,6 +44,9 @@ def _slowed_share(reason: str, gpu: Gpu) -> Reading | None:
     seen = gpu.under_load
     samples = seen.throttled["known"]
     share = seen.throttled[reason] / samples if samples else 0
+    # The cooler phases of a burn-in must not thin out what the hottest one showed.
+    if phase := seen.in_phases.get(f"{reason.replace(' ', '_')}_share"):
+        share = max(share, phase.amount)
     if share <= _MOST_SLOWED:
         known(seen.missed("throttle"))
     return (
@@ -128,16 +131,51 @@ _HOT = Limit("temperature", "Thermal")
 _GAPS = Limit("sensor_errors", "Driver", severity=Severity.WARN)
 
 SIGNALS: list[Signal[Gpu]] = [
-    Signal("power_brake", _power_brake, _BEFORE, "power_brake"),
+    Signal("power_brake", _power_brake, _BEFORE, "power_brake", note="the power brake is on"),
     Signal("thermal_slowdown", _thermal_slowdown, _BEFORE, "overheating", "it is in thermal slowdown"),
     Signal("soft_slowdown", _soft_slowdown, _SOFTLY_SLOWED, "overheating", "the driver slows it for heat"),
-    Signal("degrees_over", _die_now, _BEFORE, "overheating"),
-    Signal("memory_degrees_over", _memory_now, _BEFORE, "overheating"),
-    Signal("thermal_share", partial(_slowed_share, "thermal"), _SLOWDOWN, "overheating", when=When.AFTER),
+    Signal("degrees_over", _die_now, _BEFORE, "overheating", note="it is {} °C over its limit"),
     Signal(
-        "power_brake_share", partial(_slowed_share, "power brake"), _SLOWDOWN, "power_brake", when=When.AFTER
+        "memory_degrees_over", _memory_now, _BEFORE, "overheating", note="its memory is {} °C over its limit"
     ),
-    Signal("degrees_over", _die_under_load, _HOT, "overheating", when=When.AFTER),
-    Signal("memory_degrees_over", _memory_under_load, _HOT, "overheating", when=When.AFTER),
-    Signal("sensor_error_share", _sensor_error_share, _GAPS, "benchmark_failed", when=When.AFTER),
+    Signal(
+        "thermal_share",
+        partial(_slowed_share, "thermal"),
+        _SLOWDOWN,
+        "overheating",
+        when=When.AFTER,
+        note="heat slowed it under load",
+    ),
+    Signal(
+        "power_brake_share",
+        partial(_slowed_share, "power brake"),
+        _SLOWDOWN,
+        "power_brake",
+        when=When.AFTER,
+        note="the power brake slowed it under load",
+    ),
+    Signal(
+        "degrees_over",
+        _die_under_load,
+        _HOT,
+        "overheating",
+        when=When.AFTER,
+        note="it is {} °C over its limit",
+    ),
+    Signal(
+        "memory_degrees_over",
+        _memory_under_load,
+        _HOT,
+        "overheating",
+        when=When.AFTER,
+        note="its memory is {} °C over its limit",
+    ),
+    Signal(
+        "sensor_error_share",
+        _sensor_error_share,
+        _GAPS,
+        "benchmark_failed",
+        when=When.AFTER,
+        note="its sensors gave errors under load",
+    ),
 ]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -58,19 +61,26 @@ def _build(name: str, batch: int, length: int, shrink: int) -> tuple[nn.Module, 
     return kind(shape, vocabulary, _CLASSES), tokens, torch.randint(_CLASSES, (batch,))
 
 
+@contextmanager
+def building(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    """Make new weights in this precision and on this device, with no copy in another."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        with device:
+            yield
+    finally:
+        torch.set_default_dtype(usual)
+
+
 class Training:
     """``shrink`` divides the network's size. At 1 it is the published one."""
 
     def __init__(
         self, name: str, dtype: torch.dtype, device: torch.device, batch: int, length: int, shrink: int
     ) -> None:
-        usual = torch.get_default_dtype()
-        torch.set_default_dtype(dtype)
-        try:
-            with device:
-                self.network, self._inputs, self._labels = _build(name, batch, length, shrink)
-        finally:
-            torch.set_default_dtype(usual)
+        with building(dtype, device):
+            self.network, self._inputs, self._labels = _build(name, batch, length, shrink)
         parameters = list(self.network.parameters())
         self._optimizer: torch.optim.Optimizer
         if name in _TRANSFORMERS:  # the usual eps is zero in fp16

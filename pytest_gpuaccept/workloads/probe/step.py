@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import pkgutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from pytest_gpuaccept.errors import SetupFault
@@ -16,41 +16,20 @@ from pytest_gpuaccept.hardware.devices import GiB
 from pytest_gpuaccept.measure.memory import meter_for
 from pytest_gpuaccept.measure.run import first_line
 from pytest_gpuaccept.measure.torch_run import open_device
-from pytest_gpuaccept.workloads.networks.transformers import BERT_BASE, BERT_SMALL, BertEncoder
+from pytest_gpuaccept.workloads.probe.encoders import build_encoder, is_out_of_memory, pool, read_traits
 from pytest_gpuaccept.workloads.probe.search import Probe, Result
-from pytest_gpuaccept.workloads.probe.settings import Settings
+from pytest_gpuaccept.workloads.probe.settings import Settings, Traits
 
 if TYPE_CHECKING:
     from pytest_gpuaccept.catalog.benchmark import Placement
 
-_OUT_OF_MEMORY = ("out of memory", "alloc_failed", "allocation_failed", "can't allocate memory")
 _STEPS = 2  # the second runs on the blocks that the first left in the allocator, as all later ones do
 
 
-def build_encoder(settings: Settings, device: torch.device) -> nn.Module:
-    shapes = {"bert-base": BERT_BASE, "bert-small": BERT_SMALL}
-    if settings.encoder in shapes:
-        with device:
-            return BertEncoder(
-                shapes[settings.encoder], settings.vocabulary, max(512, settings.sequence_length)
-            )
-    try:
-        encoder = pkgutil.resolve_name(settings.encoder)()
-    except Exception as error:
-        raise SetupFault(f"the encoder {settings.encoder} could not be built: {first_line(error)}") from error
-    if not isinstance(encoder, nn.Module):
-        raise SetupFault(
-            f"the encoder {settings.encoder} gave {type(encoder).__name__}, not a torch.nn.Module"
-        )
-    return encoder.to(device)
-
-
 class Trainer:
-    def __init__(self, settings: Settings, device: torch.device) -> None:
+    def __init__(self, settings: Settings, device: torch.device, folder: Path | None = None) -> None:
         self._settings, self._device = settings, device
-        self.encoder = build_encoder(settings, device).train()
-        if settings.full_finetuning:
-            self.encoder.requires_grad_(True)
+        self.encoder = build_encoder(settings, device, folder)
         trained = [parameter for parameter in self.encoder.parameters() if parameter.requires_grad]
         self.optimizer = getattr(torch.optim, settings.optimizer)(trained, lr=2e-5)
         self.scaler = _scaler(device, settings.precision == "fp16")
@@ -66,7 +45,7 @@ class Trainer:
         tokens = torch.randint(settings.vocabulary, (pairs, settings.sequence_length), device=self._device)
         states = _states(self.encoder(tokens))
         if states.dim() == 3:
-            states = states.mean(dim=1) if settings.pooling == "mean" else states[:, 0]
+            states = pool(states, settings.pooling)
         return functional.normalize(states.float(), dim=-1)
 
     def loss(self, pairs: int) -> Tensor:
@@ -113,15 +92,20 @@ def total_bytes(placement: Placement, settings: Settings) -> int:
     return min(physical, int(settings.budget_gib * GiB) or physical)
 
 
-def probe(placement: Placement, settings: Settings, pairs: int) -> Probe:
+def survey(placement: Placement, settings: Settings, folder: Path | None) -> Traits:
+    open_device(placement)  # a factory may use the GPU, and must find the right one
+    return read_traits(settings, folder)
+
+
+def probe(placement: Placement, settings: Settings, folder: Path | None, pairs: int) -> Probe:
     device = open_device(placement)
     try:
         with meter_for(device, total_bytes(placement, settings)) as meter:
-            trainer = Trainer(settings, device)
+            trainer = Trainer(settings, device, folder)
             loss = [trainer.step(pairs) for _ in range(_STEPS)][-1]
     except (RuntimeError, MemoryError) as error:
-        short = isinstance(error, MemoryError) or any(mark in str(error).lower() for mark in _OUT_OF_MEMORY)
-        return Probe(pairs, Result.OUT_OF_MEMORY if short else Result.FAILED, error=first_line(error))
+        result = Result.OUT_OF_MEMORY if is_out_of_memory(error) else Result.FAILED
+        return Probe(pairs, result, error=first_line(error))
     if not math.isfinite(loss):
         return Probe(pairs, Result.FAILED, error=f"the loss is {loss}")
     return Probe(pairs, Result.RAN, meter.reserved, meter.allocated, loss)

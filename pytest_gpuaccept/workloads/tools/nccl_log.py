@@ -45,6 +45,11 @@ def found_no_adapter(log: str) -> bool:
     return bool(re.search(r"NET/IB : No device found|network IB not found", log)) and not adapters_found(log)
 
 
+def found_a_network(log: str) -> bool:
+    """Whether NCCL has settled on a network, which may be a plugin's or sockets."""
+    return "Using network " in log
+
+
 def connections(log: str) -> list[Connection]:
     devices = _devices(log)
     return [
@@ -65,3 +70,15 @@ def has_nvls(log: str) -> bool | None:
         return False
     counted = _CHANNELS.search(log)
     return int(counted[1] or 0) > 0 if counted else None
+
+
+def has_nvlink_between_nodes(log: str) -> bool | None:
+    """Whether the group uses multi-node NVLink. None if the log does not tell, as before NCCL 2.20."""
+    said = re.search(r"localRank \d+ MNNVL (\d)", log)
+    return said[1] != "0" if said else None
+
+
+def forced_algorithm(log: str) -> str | None:
+    """The value of ``NCCL_ALGO`` that NCCL took. None if the log does not tell."""
+    said = re.search(r"NCCL_ALGO set by environment to (\S+)", log)
+    return said[1] if said else None

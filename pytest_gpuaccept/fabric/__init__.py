@@ -1,0 +1,1 @@
+"""The reasoning about the fabric between nodes. It does no I/O."""

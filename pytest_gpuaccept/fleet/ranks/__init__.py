@@ -1,0 +1,1 @@
+"""What runs on each node of a trial: ``torchrun`` starts a leader, which forks a rank for each device."""

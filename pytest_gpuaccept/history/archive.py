@@ -1,0 +1,95 @@
+"""Putting a run into a history folder, and dropping the runs that are over the limit.
+
+A run's files are synced before any older run is dropped, and its summary comes last. So a crash or a full disk
+loses nothing, and keeping the same run again completes it.
+"""
+
+from __future__ import annotations
+
+import gzip
+import os
+import secrets
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from pytest_gpuaccept.errors import InputError
+from pytest_gpuaccept.files.atomic import write_durably
+from pytest_gpuaccept.files.packed import unpacked
+from pytest_gpuaccept.history.folder import EVIDENCE, RECORD, RUNS_KEPT, SUMMARY, index_entry, node_folder
+from pytest_gpuaccept.history.retention import staying
+from pytest_gpuaccept.history.runs import runs_in, stored_summary, without_checkpoints
+from pytest_gpuaccept.history.summary import RunSummary, summarise
+
+_DROPPED = ".dropped-"
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def keep(folder: Path, record: Path, evidence: Path | None = None, limit: int = RUNS_KEPT) -> Path | None:
+    """``keep_bytes`` for files. The evidence need not exist."""
+    bundle = read_bytes(evidence) if evidence and evidence.exists() else None
+    content = read_bytes(record)
+    return store(folder, summarise(record, content), content, bundle, limit) if limit else None
+
+
+def keep_bytes(
+    folder: Path, record: bytes, evidence: bytes | None = None, limit: int = RUNS_KEPT
+) -> Path | None:
+    """Keep one run, prune its node's runs, and return the run's folder. A ``limit`` of 0 does nothing.
+
+    Keeping a run again adds only what it lacks, such as its evidence. It raises InputError if the bytes are no
+    run record, or cannot be written.
+    """
+    return store(folder, summarise(folder, record), record, evidence, limit) if limit else None
+
+
+def _is_sound(record: Path) -> bool:
+    with suppress(InputError):
+        return bool(unpacked(record))
+    return False
+
+
+def store(folder: Path, run: RunSummary, record: bytes, evidence: bytes | None, limit: int | None) -> Path:
+    """Keep a run whose summary is at hand. With no ``limit``, nothing is dropped."""
+    place, top = node_folder(folder, run.node) / run.id, folder.parent
+    is_new = not stored_summary(place)
+    for part_id in sorted(run.accused):
+        if not os.path.exists(entry := index_entry(folder, part_id, place)):
+            write_durably(entry, b"", top)
+    if not _is_sound(place / RECORD):
+        write_durably(place / RECORD, gzip.compress(record, compresslevel=6, mtime=0), top)
+    if evidence and not os.path.exists(place / EVIDENCE):
+        write_durably(place / EVIDENCE, evidence, top)
+    if is_new:
+        earlier = [other.order + 0.001 for other in _runs_beside(place) if other.id != run.id]
+        ordered = msgspec.structs.replace(run, order=max([run.order, *earlier]))
+        write_durably(place / SUMMARY, msgspec.json.encode(ordered), top)
+    if limit:
+        _prune(folder, place, limit)
+    return place
+
+
+def _runs_beside(place: Path) -> list[RunSummary]:
+    """A damaged run is not among them, and so is never dropped."""
+    return runs_in(place.parent, damaged=lambda problem: None)
+
+
+def _prune(folder: Path, newest: Path, limit: int) -> None:
+    runs = _runs_beside(newest)
+    kept = staying(without_checkpoints(runs), limit) | {newest.name}
+    for run in (run for run in runs if run.id not in kept):
+        place = newest.with_name(run.id)
+        with suppress(OSError):  # another writer has dropped it, or the next one will
+            place.rename(place.with_name(_DROPPED + secrets.token_hex(4)))  # so nobody sees half of it
+            for part_id in run.accused:
+                index_entry(folder, part_id, place).unlink(missing_ok=True)
+    for dropped in newest.parent.glob(f"{_DROPPED}*"):
+        shutil.rmtree(dropped, ignore_errors=True)

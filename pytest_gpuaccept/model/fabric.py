@@ -1,0 +1,144 @@
+"""What is measured between nodes, and the verdict on the cluster. ``fleet`` and logs of nccl-tests both give this."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from pytest_gpuaccept.model.verdict import Verdict
+
+CLUSTER = "cluster"
+"""What stands for the node's name in the verdict on the cluster."""
+
+
+class Work(str, Enum):
+    """What a set of nodes is asked to run together."""
+
+    PAIR = "pair"
+    """An all-reduce as a ring with NVLink between nodes off, and then each rail alone."""
+    COLLECTIVES = "collectives"
+    """All-reduce, all-gather and all-to-all, with NVLink between nodes off."""
+    RACK = "rack"
+    """The same with NVLink between nodes on."""
+    TRAINING = "training"
+
+
+@dataclass(frozen=True)
+class Rail:
+    """One node's end of a rail: a GPU, and the adapter through which it reaches the other nodes."""
+
+    gpu: str
+    adapter: str = ""
+    """As the system calls it, such as ``mlx5_3``. Empty where nothing tells."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A node, as far as the fabric's expected figures and groups depend on it."""
+
+    node: str
+    model: str = ""
+    gpus: int = 0
+    ports_gbps: tuple[float, ...] = ()
+    """The rate of each port that carries collectives. Empty where the ports give none."""
+    nvlink_gbs: float | None = None
+    """The bus bandwidth of a ring among its GPUs, as in an all-gather. It also bounds a figure between nodes."""
+    peak_flops: float | None = None
+    """Of one GPU in the precision of the training run."""
+    clique: str = ""
+    """The cluster UUID and the clique of a tray whose NVLinks reach other trays."""
+    rails: tuple[Rail, ...] = ()
+    labels: tuple[str, ...] = ()
+    """Of the GPUs that its gate tested. Empty for all that it can use."""
+    ports: tuple[str, ...] = ()
+    """The names of the ports that carry collectives, such as ``mlx5_0:1``. Empty leaves the choice to NCCL."""
+    gpudirect: bool = True
+    """False where the baseline says that staging through the host's memory is by design."""
+    pcie_gbs: float | None = None
+    """The peak of one GPU's link to the host, which bounds its rail."""
+
+
+@dataclass(frozen=True)
+class RailFigures:
+    """Between the GPUs of the same index on two nodes."""
+
+    busbw: float | None
+    """In GB/s. None if this rail failed."""
+    latency: float | None = None
+    """Of a small message, in µs."""
+
+
+@dataclass(frozen=True)
+class Training:
+    tokens_per_second: float
+    flops: float
+    """The model's operations a second, over all devices."""
+    first_loss: float
+    last_loss: float
+    compute_seconds: tuple[float, ...]
+    """For each node, its slowest device's time for a step, without the wait for the others."""
+    slowest_gpus: tuple[str, ...] = ()
+    """For each node, that device's label."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The result of one piece of work on one set of nodes."""
+
+    nodes: tuple[str, ...]
+    work: Work
+    ranks: int = 0
+    """On each node."""
+    busbw: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """In GB/s, by the operation's name in metrics, such as ``allreduce``."""
+    rails: tuple[RailFigures, ...] = ()
+    training: Training | None = None
+    error: str = ""
+    """Why it failed. Empty if it ran."""
+    wrong: bool = False
+    """Whether a result was wrong, or the ranks of a training run disagreed."""
+    faults: Mapping[str, tuple[str, str]] = field(default_factory=dict, hash=False)
+    """By node, a fault code and its reason, where the trial itself shows whose fault it is. The node died or hung,
+    for example, or its traffic left RDMA."""
+    round: int = 0
+    sizes: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """By operation, the bytes of the message that gave its figure."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """One point of the scaling curve: the median of the trials of one size."""
+
+    nodes: int
+    figure: str
+    """An operation, or ``training``."""
+    value: float
+    """GB/s, or tokens a second."""
+    expected: float | None = None
+    limit: float | None = None
+    efficiency: float | None = None
+    """For training: the speed of each node, as a share of that of a node alone."""
+    share_of_peak: float | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The verdict on the nodes together, and what it rests on."""
+
+    verdict: Verdict
+    """Its findings are those that are no single node's."""
+    members: Sequence[Member] = ()
+    trials: Sequence[Trial] = ()
+    accepted: Sequence[str] = ()
+    """The nodes that the verdict speaks of."""
+    usual_pair: float | None = None
+    expected_pair: float | None = None
+    """From the ports. None where the fabric was judged only against itself."""
+    pair_limit: float | None = None
+    rails: Mapping[str, Sequence[RailFigures]] = field(default_factory=dict)
+    """By node, what each of its rails reaches beside a good partner."""
+    rail_limit: float | None = None
+    scaling: Sequence[Point] = ()
+    rounds: int = 0
+    expected_rail: float | None = None

@@ -1,0 +1,47 @@
+"""A part as it is remembered from one run to the next. It is stored in the history, so add keys and rename none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from pytest_gpuaccept.hardware.devices import Inventory, Port, is_port_label
+
+
+class Part(Struct, frozen=True, gc=False, omit_defaults=True):
+    label: str
+    id: str
+    """What a finding's ``part_id`` calls it. For a port that is its name, which other nodes have too."""
+    uid: str = ""
+    """A GPU's UUID or a port's GUID, which goes with the card. Empty where there is none."""
+    serial: str = ""
+    slot: str = ""
+    """Its PCI address."""
+    model: str = ""
+
+    @property
+    def name(self) -> str:
+        """A port as the system names it, such as ``mlx5_8``. Any other part goes by its label."""
+        return self.id.removesuffix(":1") if is_port_label(self.label) else self.label
+
+
+def parts_of(inventory: Inventory | None) -> tuple[Part, ...]:
+    return tuple(
+        Part(part.label, part.id, part.guid, "", part.pci, part.model)
+        if isinstance(part, Port)
+        else Part(part.label, part.id, part.uuid, part.serial or "", part.pci, part.name)
+        for part in (inventory.parts if inventory else ())
+    )
+
+
+def is_surveyed(inventory: Inventory | None) -> bool:
+    """Whether the run listed the adapters too. One with no GPU to measure, as without a driver, does not."""
+    return bool(inventory and (inventory.design.gpus.value or inventory.ports))
+
+
+def is_same_machine(before: Sequence[Part], now: Sequence[Part]) -> bool:
+    """False only where both runs saw devices, and no device or adapter in common, as when two nodes share a folder."""
+    old, new = ({p.id for p in parts if p.id and not is_port_label(p.label)} for parts in (before, now))
+    guids = {part.uid for part in before if part.uid.strip("0:")}  # a virtual function may have only zeros
+    return not old or not new or not old.isdisjoint(new) or any(part.uid in guids for part in now)

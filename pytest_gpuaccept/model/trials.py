@@ -1,0 +1,43 @@
+"""A trial: what one run of some work on one device says about whether that device computes rightly."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from pytest_gpuaccept.model.metrics import Measurement
+from pytest_gpuaccept.model.names import without_rank
+
+REPEATS = "repeats"
+"""The key in a suspect's details that has a trial for each device on which the work was repeated."""
+
+
+class Trial(Struct):
+    """It is stored in the run record, so add keys and rename none."""
+
+    wrong: str = ""
+    """How the device disagreed with itself or with the host, if it did."""
+    failed: str = ""
+    """Why the work did not end, if that was not for a wrong result. Such a trial says nothing."""
+    evidence: dict[str, Any] = {}
+    conditions: dict[str, Any] = {}
+    values: dict[str, float | None] = {}
+    """By metric, without the rank."""
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> Trial:
+        fault, details = measurement.fault, measurement.details
+        return cls(
+            wrong=fault.reason if fault and fault.corruption else "",
+            failed=fault.reason if fault and not fault.corruption else "",
+            evidence=details.get("wrong_result", {}),
+            conditions=details.get("conditions", {}),
+            values={without_rank(name): reading.value for name, reading in measurement.readings.items()},
+        )
+
+
+def repeats_of(measurement: Measurement) -> dict[str, Trial] | None:
+    """By device. None if no repeat was asked for, and empty if the run ended before the first."""
+    return msgspec.convert(measurement.details.get(REPEATS), dict[str, Trial] | None)

@@ -1,0 +1,1 @@
+"""The outputs of ``gpuaccept history``: text, JSON and a page."""

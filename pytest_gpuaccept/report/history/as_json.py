@@ -1,0 +1,90 @@
+"""A history as JSON, with a line for each entry. A key here is released: add keys, and never rename or remove one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+from pytest_gpuaccept.history.cards import Card
+from pytest_gpuaccept.history.patterns import Pattern
+from pytest_gpuaccept.history.story import Story
+from pytest_gpuaccept.history.timeline import PastFault, PastRun
+
+START = '{"history_format": 1'
+
+
+def _fault(fault: PastFault) -> dict[str, Any]:
+    return {
+        "target": fault.target,
+        "code": fault.code,
+        "summary": fault.summary,
+        "action": None if fault.waived else fault.action.value,
+        "carried": fault.carried,
+        "waived": fault.waived,
+    }
+
+
+def _run(run: PastRun) -> dict[str, Any]:
+    return {
+        "node": run.node,
+        "id": run.id,
+        "when": run.when.isoformat(),
+        "level": run.level,
+        "verdict": run.decision.value,
+        "finished": run.finished,
+        "versions": run.versions,
+        "figures": run.figures,
+        "faults": [_fault(fault) for fault in run.faults],
+        "path": run.source,
+        "sha256": run.sha256,
+    }
+
+
+def _card(card: Card) -> dict[str, Any]:
+    places = [
+        {
+            "node": stay.slot.node,
+            "label": stay.part.label,
+            "slot": stay.part.slot,
+            "first_run": stay.first.id,
+            "last_run": stay.last.id,
+            "runs": stay.runs,
+        }
+        for stay in card.stays
+    ]
+    return {
+        "id": card.part.uid,
+        "serial": card.part.serial,
+        "model": card.part.model,
+        "installed": card.installed,
+        "places": places,
+        "faults": [{"node": run.node, "run": run.id, **_fault(fault)} for run, fault, _ in card.faults],
+    }
+
+
+def _pattern(pattern: Pattern) -> dict[str, Any]:
+    return {
+        "kind": pattern.kind.value,
+        "text": pattern.text,
+        "nodes": pattern.nodes,
+        "ids": [card.part.uid for card in pattern.cards],
+        "serials": [card.part.serial for card in pattern.cards],
+        "codes": pattern.codes,
+        "runs": [run.id for run in pattern.runs],
+    }
+
+
+def write_json(stream: TextIO, story: Story) -> None:
+    lists: dict[str, Iterable[object]] = {
+        "patterns": map(_pattern, story.patterns),
+        "runs": (_run(run) for runs in story.nodes.values() for run in runs),
+        "parts": map(_card, story.cards),
+        "problems": story.problems,
+    }
+    stream.write(START)
+    for key, entries in lists.items():
+        stream.write(f',\n"{key}": [')
+        stream.writelines(f"{',' * bool(n)}\n {json.dumps(entry)}" for n, entry in enumerate(entries))
+        stream.write("\n]")
+    stream.write("}\n")

@@ -1,0 +1,81 @@
+"""The words that the text and the page of a history share."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pytest_gpuaccept.history.cards import Card
+from pytest_gpuaccept.history.patterns import PatternKind
+from pytest_gpuaccept.history.story import Story
+from pytest_gpuaccept.history.timeline import PastFault, PastRun
+from pytest_gpuaccept.wording import counted, some
+
+TITLES = {
+    PatternKind.MOVED: "Faults that moved with their card",
+    PatternKind.STAYED: "Faults that stayed with their slot",
+    PatternKind.REPEAT: "Repeat offenders",
+    PatternKind.SWAP: "Swapped parts",
+}
+
+
+def headline(story: Story) -> str:
+    times = [run.when for runs in story.nodes.values() for run in runs]
+    days = " to ".join(dict.fromkeys(f"{time:%Y-%m-%d}" for time in (min(times), max(times))))
+    return f"{counted(len(times), 'run')} of {counted(len(story.nodes), 'node')}, {days}"
+
+
+def last_runs(story: Story) -> str:
+    counts = Counter(runs[-1].outcome for runs in story.nodes.values())
+    return "Last runs: " + ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
+
+
+def _marks(fault: PastFault) -> str:
+    return ", ".join(["waived" if fault.waived else fault.action.value, *["carried over"] * fault.carried])
+
+
+def faults(run: PastRun) -> list[str]:
+    """Each fault once, with the parts that have it."""
+    targets: dict[str, list[str]] = {}
+    names = {part.label: part.name for part in run.parts} if run.faults else {}
+    for fault in run.faults:
+        name = names.get(fault.target, fault.target)
+        targets.setdefault(f"{fault.summary} [{_marks(fault)}]", []).append(name)
+    return [f"{some(parts, 3)}: {text}" for text, parts in targets.items()]
+
+
+def notes(runs: Sequence[PastRun]) -> list[list[str]]:
+    """For each run of a node: the versions that changed since they were last seen, and its faults."""
+    known: dict[str, str] = {}
+    lines = []
+    for run in runs:
+        changed = [f"{k} {known[k]} -> {v}" for k, v in run.versions.items() if known.get(k, v) != v]
+        known |= run.versions
+        lines.append([*([", ".join(changed)] if changed else []), *faults(run)])
+    return lines
+
+
+def fault_counts(found: Sequence[tuple[PastRun, PastFault]]) -> str:
+    """Such as ``pcie_link in 2 runs``. What was only carried over is not counted again."""
+    runs: dict[str, set[tuple[str, str]]] = {}
+    for run, fault in found:
+        seen = runs.setdefault(fault.code + " (waived)" * fault.waived, set())
+        if not fault.carried:
+            seen.add((run.node, run.run))
+    counts = [
+        f"{code} in {counted(len(its), 'run')}" if its else f"{code} (carried over)"
+        for code, its in runs.items()
+    ]
+    return some(counts, 3)
+
+
+def node_faults(runs: Sequence[PastRun]) -> str:
+    return fault_counts([(run, fault) for run in runs for fault in run.faults])
+
+
+def card_faults(card: Card) -> str:
+    return fault_counts([each[:2] for each in card.faults])
+
+
+def places(card: Card) -> str:
+    """Where it has been, ending with where it is."""
+    stays = [*["..."] * (len(card.stays) > 3), *map(str, card.stays[-3:])]
+    return " -> ".join(stays if card.installed else [*stays, "out"])

@@ -1,0 +1,117 @@
+"""The file of waivers, and which findings it covers."""
+
+from dataclasses import replace
+
+import pytest
+
+from pytest_gpuaccept.errors import InputError
+from pytest_gpuaccept.evaluate.verdict import evaluate
+from pytest_gpuaccept.evaluate.waiving import waiver_notes
+from pytest_gpuaccept.hardware.devices import Device, Inventory
+from pytest_gpuaccept.model.findings import UNFINISHED, Finding, Kind, error, untested
+from pytest_gpuaccept.model.observation import Observation
+from pytest_gpuaccept.model.verdict import Decision, Verdict
+from pytest_gpuaccept.rules.waivers import read_waivers
+
+GPUS = tuple(Device(f"gpu{n}", n, "cuda", "A100", f"GPU-A{n}", serial=f"007{n}") for n in range(2))
+SLOW = Finding("Mem", "slow", "it is slow", "gpu1", code="slow_host_copy", rule="copies")
+REST = "reason: known, expires: 2999-01-01"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*entries):
+        (path := tmp_path / "w.yaml").write_text("waivers:\n" + "".join(f"  - {{{e}}}\n" for e in entries))
+        return read_waivers(path)
+
+    return read
+
+
+def judged(waivers, *findings, devices=GPUS):
+    node = Observation("n1", {}, findings, inventory=Inventory("n1", devices=devices), waivers=waivers)
+    return evaluate(node, None, Verdict("n1", {}, []))
+
+
+@pytest.mark.parametrize(
+    ("entry", "covers"),
+    [
+        ("node: n1, rule: copies", True),
+        ("node: 'n[1-4]', fault: [pcie_link, slow_host_copy]", True),
+        ("serial: 0071, rule: copies", True),
+        ("serial: gpu-a1, rule: copies", True),
+        ("serial: 71, rule: copies", False),
+        ("serial: 0070, rule: copies", False),
+        ("node: n11, rule: copies", False),
+        ("node: n2, serial: 0071, rule: copies", False),
+        ("node: n1, rule: copies, fault: pcie_link", False),
+        ("node: n1, rule: cop", False),
+    ],
+)
+def test_all_that_a_waiver_states_must_match(read, entry, covers):
+    verdict = judged(waivers := read(f"{entry}, {REST}"), SLOW)
+    assert (verdict.decision is Decision.ACCEPT, len(verdict.waived), not verdict.causes) == (covers,) * 3
+    assert ["match nothing" in note for note in waiver_notes(waivers, [verdict])] == [True] * (not covers)
+
+
+def test_one_that_has_expired_is_told_beside_its_finding(read):
+    verdict = judged(waivers := read("node: n1, rule: copies, reason: known, expires: 2020-01-01"), SLOW)
+    assert verdict.findings[0].evidence["waiver"].endswith("w.yaml:2 expired on 2020-01-01")
+    assert waiver_notes(waivers, [verdict])[0].startswith("Waivers that have expired")
+
+
+@pytest.mark.parametrize(
+    "finding",
+    [
+        UNFINISHED,
+        untested("copies", rule="copies"),
+        replace(SLOW, kind=Kind.MISSING, code="missing_value"),
+        replace(SLOW, code="benchmark_failed"),
+        *(error("x", "y", "Z", code) for code in ("setup", "gpu_lost", "node_silent", "wrong_result")),
+    ],
+)
+def test_nothing_waives_a_result_that_is_missing(read, finding):
+    key = f"fault: {finding.code}" if finding.code else "rule: copies"
+    verdict = judged(read(f"node: n1, {key}, {REST}"), finding)
+    assert (len(verdict.findings), verdict.waived) == (1, ())
+
+
+def test_a_missing_gpu_can_be_waived_but_not_all_of_them(read):
+    waivers, short = read(f"node: n1, fault: missing_gpu, {REST}"), error("x", "y", "Z", "missing_gpu")
+    assert judged(waivers, short).decision is Decision.ACCEPT
+    assert judged(waivers, short, devices=()).decision is Decision.REJECT
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (f"rule: a, {REST}", "needs a 'node' or a 'serial'"),
+        (f"node: a, {REST}", "needs a 'rule' or a 'fault'"),
+        (f"node: a, serial: , rule: a, {REST}", "'serial' is empty"),
+        (f"node: a, serial: [], rule: a, {REST}", "'serial' is empty"),
+        (f"node: a, serail: 1, rule: a, {REST}", "unknown key 'serail'"),
+        (f"node: a, fault: pcie_lnk, {REST}", "pcie_link"),
+        (f"node: '@all', rule: a, {REST}", "a group may change"),
+        ("node: a, rule: a, expires: 2999-01-01", "'reason' is missing"),
+        ("node: a, rule: a, reason: b", "'expires' is missing"),
+        ("node: a, rule: a, reason: b, expires: 01/02/2999", "year-month-day"),
+        ("node: a, rule: a, reason: b, expires: 2999-02-30", "year-month-day"),
+    ],
+)
+def test_a_slip_is_refused_with_its_place(read, entry, message):
+    with pytest.raises(InputError, match=f"w.yaml:2: .*{message}"):
+        read(entry)
+
+
+@pytest.mark.parametrize("code", ["wrong_result", "wrong_transfer", "suspect_card", "wrong_by_setup"])
+def test_any_wrong_result_of_an_earlier_run_can_be_waived(read, code):
+    earlier = replace(error("x", "y", "Z", code), carried=True)
+    assert judged(read(f"node: n1, fault: {code}, {REST}"), earlier).decision is Decision.ACCEPT
+
+
+@pytest.mark.parametrize(
+    ("finding", "sized"),
+    [(SLOW, True), (error("x", "y", "Z", "slow_rail"), True), (error("x", "y", "Z", "missing_gpu"), False)],
+)
+def test_a_waived_figure_says_that_the_waiver_has_no_size(read, finding, sized):
+    verdict = judged(waivers := read(f"node: n1, fault: {finding.code}, {REST}"), finding)
+    assert ("however much worse" in verdict.waived[0].waiver, waiver_notes(waivers, [verdict])) == (sized, [])

@@ -1,0 +1,85 @@
+"""The whole fabric scan over gloo, on a real network whose links are limited by ``tc``.
+
+Every rail has a rate that is far under what the CPU can send. Without one, the figures would be those of two busy cores.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from loopback import installed, write_command
+from namespaces import NODES, RAILS, TOPOLOGY, Network, permitted
+from support import TESTS
+
+RAIL_MBIT = 480
+
+
+@pytest.fixture
+def network(need):
+    need(installed(*Network.PROGRAMS), "iproute2, and OpenSSH's server and client")
+    if not permitted():
+        pytest.skip("needs the rights to make network namespaces")
+    with Network() as network:
+        for node in NODES:
+            for rail in RAILS:
+                network.limit_rail(node, rail, RAIL_MBIT)
+        yield network
+
+
+@pytest.fixture(scope="module")
+def warm_torch():
+    """The variables with which a node's ``torchrun`` is forked from a Python that has torch already."""
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        words = [sys.executable, TESTS / "warm_torch/server.py", f"{folder}/socket"]
+        environment = {**os.environ, "OMP_WAIT_POLICY": "passive"}
+        with subprocess.Popen(words, stdout=subprocess.PIPE, env=environment) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield f"WARM_TORCH={folder}/socket PYTHONPATH={TESTS}/warm_torch"
+            server.kill()
+
+
+@pytest.fixture
+def scan(network, shell, warm_torch):
+    for node in NODES:
+        shell.write(f"{node}.sh", f"export GLOO_SOCKET_IFNAME=rail0,rail1 {warm_torch}")
+    words = ["-m", "pytest_gpuaccept", "fleet", "--nodes=n[1-4]", "--gpu-baseline=cpu", "--gpu-level=health"]
+    words += [f"--command={write_command(shell.folder)}", f"--launcher-args={network.options}"]
+    words += [
+        "--fabric=quick",
+        "--fabric-tolerance=50%",
+        f"--topology={shell.write('topology.conf', TOPOLOGY)}",
+    ]
+
+    def scan():
+        ran = shell.finish(network.start_in_controller(shell, *words))
+        print(ran.output)  # pytest shows it with a failure
+        return ran, json.loads((shell.folder / "diagnosis_summary.cluster.json").read_text())
+
+    return scan
+
+
+def test_like_rails_are_accepted(scan):
+    ran, cluster = scan()
+    assert (ran.status, cluster["verdict"], cluster["fabric"]["accepted"]) == (0, "ACCEPT", list(NODES))
+    assert cluster["fabric"]["expected_pair"] is None
+    largest = {trial["work"] for trial in cluster["fabric"]["trials"] if len(trial["nodes"]) == 4}
+    assert largest == {"collectives", "training"}
+    for rails in cluster["fabric"]["rails"].values():
+        assert [0.5 < rail["busbw"] / (RAIL_MBIT / 8000) < 1.1 for rail in rails] == [True, True]
+
+
+def test_a_limited_rail_is_named_with_its_node(network, scan):
+    network.limit_rail("n3", 1, RAIL_MBIT // 3)
+    ran, cluster = scan()
+    assert (ran.status, list(ran.rejected), cluster["fabric"]["accepted"]) == (1, ["n3"], ["n1", "n2", "n4"])
+    assert ("rail1" in ran.rejected["n3"], "rail0" in ran.rejected["n3"]) == (True, False)
+
+
+def test_a_limited_link_between_the_bridges_blames_no_node(network, scan):
+    network.limit_trunks(RAIL_MBIT // 3)
+    ran, cluster = scan()
+    assert (ran.status, ran.rejected, cluster["verdict"]) == (1, {}, "REJECT")
+    assert {finding["code"] for finding in cluster["findings"]} == {"slow_links"}

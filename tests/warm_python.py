@@ -1,0 +1,229 @@
+"""``python -m MODULE``, forked from a Python that has already imported pytest and the package.
+
+Those imports are about half of a short run. Each run still has its own process, session, folder and environment.
+The product's fork servers would each start a Python too, so a run has two spare copies of itself to stand in.
+"""
+
+import atexit
+import gc
+import importlib
+import os
+import pickle
+import pkgutil
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from types import SimpleNamespace
+
+_PRELOADED = ("plugin", "session", "commands", "readers", "report")
+_MESSAGE_BYTES = 2**17
+_READY = "ready\n"
+_idle = {}
+
+
+def startup_settings(env):
+    """The variables that the loader and the interpreter read only when a process starts."""
+    prefixes = ("LD_", "PYTHON", "LANG", "LC_", "TZ", "TMPDIR")
+    return tuple(sorted(item for item in env.items() if item[0].startswith(prefixes)))
+
+
+def run(words, folder, env, seconds):
+    """As ``subprocess.run`` of ``python -m *words``, with both output streams in ``stdout``."""
+    servers = _idle.setdefault((startup_settings(env), env.get("PYTEST_ADDOPTS")), [])
+    server = servers.pop() if servers else _Server(env)
+    try:
+        done = server.run(words, folder, env, seconds)
+    except BaseException:
+        server.close()
+        raise
+    servers.append(server)
+    return done
+
+
+class _Server:
+    """A handle on one warm Python, which serves one run at a time."""
+
+    def __init__(self, env):
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, __file__, str(theirs.fileno())],
+                env={**env, "OPENBLAS_NUM_THREADS": "1"},  # a process that forks should have no threads
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # Python sets up its streams for the kind of file that they start as
+                stderr=subprocess.STDOUT,
+                cwd=os.path.dirname(__file__),
+                start_new_session=True,
+            )
+        with self._process.stdout as output:
+            printed = output.read().decode()  # it closes the pipe when it is ready
+        assert printed.endswith(_READY), printed
+        atexit.register(self.close)
+
+    def run(self, words, folder, env, seconds):
+        ours, theirs = os.pipe()
+        with open(ours) as output:
+            socket.send_fds(self._socket, [pickle.dumps((words, str(folder), env))], [theirs])
+            os.close(theirs)
+            watchdog = threading.Timer(seconds, self._process.kill)  # the run dies with its server
+            watchdog.start()
+            try:
+                text, status = output.read(), self._socket.recv(_MESSAGE_BYTES)
+            finally:
+                watchdog.cancel()
+        assert status, f"{words} took over {seconds} s:\n{text[-3000:]}"
+        return subprocess.CompletedProcess(words, int(status), text)
+
+    def close(self):
+        self._process.kill()
+        self._socket.close()
+        self._process.wait()
+
+
+class _Spare:
+    """A process that waits to become one of the product's fork servers. It answers as a ``Popen`` does."""
+
+    def __init__(self):
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._reaping = threading.Lock()  # a run's threads kill and wait at once, and only one can reap
+        self.pid, self._ended = os.fork(), False
+        if self.pid == 0:
+            try:
+                self._socket.close()
+                self._wait_for_orders(theirs)
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    @staticmethod
+    def _wait_for_orders(orders):
+        from pytest_gpuaccept.measure.fork_server import serve_controller
+
+        os.setsid()
+        _silence()
+        request, (control,), _, _ = socket.recv_fds(orders, _MESSAGE_BYTES, 1)
+        _take_on(*pickle.loads(request))
+        serve_controller(control)
+
+    def start(self, env, pass_fds, **_):
+        request = (os.getcwd(), env, [os.path.abspath(entry) for entry in sys.path])
+        with self._socket:
+            socket.send_fds(self._socket, [pickle.dumps(request)], pass_fds)
+        return self
+
+    def poll(self, flags=os.WNOHANG):
+        with self._reaping:
+            self._ended = self._ended or os.waitpid(self.pid, flags)[0] != 0
+            return 0 if self._ended else None
+
+    def wait(self):
+        self.poll(0)
+
+    def kill(self):
+        with self._reaping:
+            if not self._ended:
+                os.kill(self.pid, signal.SIGKILL)
+
+
+def _lend_spares():
+    """Fork them now, while this process has no threads and knows nothing of the run."""
+    from pytest_gpuaccept.measure import children
+
+    spares = [_Spare(), _Spare()]
+
+    def start(command, **options):
+        return spares.pop().start(**options) if spares else subprocess.Popen(command, **options)
+
+    children.subprocess = SimpleNamespace(Popen=start, DEVNULL=subprocess.DEVNULL)
+
+
+def _silence():
+    for stream in (1, 2):
+        os.dup2(0, stream)  # the input is /dev/null
+
+
+def _take_on(folder, env, path):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.path[:] = path
+
+
+def _preload():
+    import pytest
+
+    # pytest must import its plugins itself, or it warns that it cannot rewrite them.
+    pytest.main(["-c", os.devnull, "--noconftest", "--markers", os.devnull])
+    for name in _PRELOADED:
+        package = importlib.import_module(f"pytest_gpuaccept.{name}")
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
+    from pytest_gpuaccept.measure.machine import Machine
+    from pytest_gpuaccept.rules.loading import variants_for
+
+    for name in Machine().preloaded(with_torch=False):
+        importlib.import_module(name)
+    variants_for("NVIDIA A100-SXM4-40GB")  # fills the caches of parsed files and compiled patterns
+    assert "torch" not in sys.modules, "tests that a command imports no torch could not fail"
+
+
+def _run_as_main(words, folder, env, output):
+    """Become the command. Returns its exit status."""
+    from pytest_gpuaccept.measure.forking import die_with_parent
+
+    die_with_parent()
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    _lend_spares()
+    _take_on(folder, env, [folder, *sys.path[1:]])
+    sys.argv = words
+    gc.set_threshold(100_000)  # a run is too short for collections to pay
+    gc.enable()
+    try:
+        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+    except SystemExit as end:
+        return int(end.code or 0)
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _exit(status):
+    """End as Python does, but without freeing every object first."""
+    try:
+        threading._shutdown()
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
+
+
+def _serve(control):
+    gc.disable()
+    _preload()
+    print(_READY, end="", flush=True)
+    _silence()
+    gc.freeze()
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, 1)
+        if not request:
+            return
+        if (pid := os.fork()) == 0:
+            control.close()
+            _exit(_run_as_main(*pickle.loads(request), *descriptors))
+        os.close(*descriptors)
+        control.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])))
