@@ -1,0 +1,71 @@
+"""`gpuaccept compare` on 1,000 nodes against `diagnose`, and how often it errs on generated fleets.
+
+python benchmarks/compare.py [tables] [records] [errors]
+"""
+
+import os
+import subprocess
+import sys
+import time
+from statistics import median
+
+from simulation import scratch
+
+NODES, TURNS, TRIALS = 1000, 3, 20
+
+
+def measured(shell, *words):
+    """The seconds of a whole process, on the clock and on the CPU."""
+    start, command = time.perf_counter(), [sys.executable, "-m", "pytest_gpuaccept", *map(str, words)]
+    process = subprocess.Popen(command, cwd=shell.folder, env=shell.env, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(status) in (0, 1)
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+
+
+def speed(shell, fleet, name):
+    before, after, upgraded = fleet(NODES, 0), fleet(NODES, 1), range(NODES * 15 // 16)
+    # Within the baseline's limits, so that diagnose has few findings to write.
+    after.upgrade(upgraded).slow(upgraded, "gemm|_models", 0.96)
+    if name == "tables":
+        old, new = before.table(shell.folder / "a.jsonl"), after.table(shell.folder / "b.jsonl")
+    else:
+        old, new = before.write(shell.folder / "a"), after.write(shell.folder / "b")
+    turns = [
+        (*measured(shell, "diagnose", new, "--gpu-baseline=a100"), *measured(shell, "compare", old, new))
+        for _ in range(TURNS)
+    ]
+    diagnose, diagnose_cpu, compare, compare_cpu = map(median, zip(*turns, strict=True))
+    print(
+        f"{name}: compare {compare:.2f} s, diagnose {diagnose:.2f} s, {compare / diagnose:.2f}x (target 2x);"
+        f" on the CPU {compare_cpu:.2f} s and {diagnose_cpu:.2f} s, {compare_cpu / diagnose_cpu:.2f}x"
+    )
+
+
+def errors(shell, fleet):
+    def regressed(before, after):
+        paths = before.table(shell.folder / "a.jsonl"), after.table(shell.folder / "b.jsonl")
+        return shell.offline("compare", *paths).status == 1
+
+    for count in (1, 8, 64):
+        healthy = one = shared = 0
+        for seed in range(TRIALS):
+            before = fleet(count, -1 - seed - TRIALS)
+            healthy += regressed(before, fleet(count, seed))
+            one += regressed(before, fleet(count, seed).slow([0], "FP32:3", 0.85))
+            shared += regressed(before, fleet(count, seed).slow(range(count), "FP32:", 0.97))
+        print(
+            f"{count} nodes, of {TRIALS} trials: {healthy} false alarms, {one} found one GPU 15% slower,"
+            f" {shared} found all 3% slower"
+        )
+
+
+if __name__ == "__main__":
+    from simulated.recorded_fleet import Fleet  # from tests/, which importing simulation has put on the path
+
+    with scratch() as folder:
+        for part in sys.argv[1:] or ("tables", "records", "errors"):
+            if part == "errors":
+                errors(folder, Fleet)
+            else:
+                speed(folder, Fleet, part)
