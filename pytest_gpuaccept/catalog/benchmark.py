@@ -162,6 +162,10 @@ class Metric:
     """In a phase: works the value out from the sensors' samples, so the work does not report it."""
 
 
+MOST_WINDOWS = 600
+"""A long phase is cut into this many windows, and reports after each."""
+
+
 @dataclass(frozen=True)
 class Phase:
     """Makes a benchmark one of several of its name that run in turn, and share the setting ``seconds``."""

@@ -11,7 +11,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_gpuaccept.catalog.plugins import plugin_file
+from pytest_gpuaccept.catalog.plugins import import_file, plugin_file
 from pytest_gpuaccept.errors import InputError
 
 
@@ -62,13 +62,8 @@ class Factory(NamedTuple):
     def load(self) -> Callable[..., Any]:
         """Import the function. It changes ``sys.path``, so it is for a child process."""
         sys.path.append(str(self.file.parent) if self.file else os.getcwd())
-        if self.file:
-            spec = importlib.util.spec_from_file_location("gpuaccept_step", self.file)
-            assert spec
-            assert spec.loader
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        else:
-            module = importlib.import_module(self.source)
+        module = (
+            import_file("gpuaccept_step", self.file) if self.file else importlib.import_module(self.source)
+        )
         function: Callable[..., Any] = getattr(module, self.function)
         return function

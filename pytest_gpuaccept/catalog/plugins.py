@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pytest_gpuaccept.catalog.benchmark import Benchmark
@@ -24,17 +25,23 @@ def plugin_file(name: str) -> Path | None:
     return Path(name).expanduser() if name.endswith(".py") or os.sep in name else None
 
 
+def import_file(name: str, path: Path) -> ModuleType:
+    """Run a Python file as the module ``name``."""
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _import(source: str) -> None:
     if (path := plugin_file(source)) is None:
         if callable(found := pkgutil.resolve_name(source)):  # an entry point may name a function to call
             found()
         return
     # Under a name of its own, so that a file called json.py replaces no other module.
-    spec = importlib.util.spec_from_file_location(f"gpuaccept_plugin_{source.encode().hex()}", path)
-    if spec is None or spec.loader is None:
-        raise ImportError("it is not a Python file")
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
+    import_file(f"gpuaccept_plugin_{source.encode().hex()}", path)
 
 
 def _place(error: BaseException, source: str) -> str:

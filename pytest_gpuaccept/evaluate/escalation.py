@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_gpuaccept.catalog.registry import fault_type
-from pytest_gpuaccept.hardware.devices import is_gpu_label
 from pytest_gpuaccept.model.faults import Action
 from pytest_gpuaccept.model.observation import Observation
+from pytest_gpuaccept.model.parts import is_shared
 from pytest_gpuaccept.model.past import Advised
 from pytest_gpuaccept.model.verdict import Cause
 
@@ -27,11 +27,9 @@ def _next(cause: Cause, advised: Advised) -> Action:
 
 
 def _is_shared(cause: Cause, causes: Sequence[Cause], node: Observation) -> bool:
-    """Whether most of the node's like parts have this fault, as after a bad driver or a failed fan."""
     labels = (part.label for part in node.inventory.parts) if node.inventory else ()
-    like = {label for label in labels if is_gpu_label(label) == is_gpu_label(cause.targets[0])}
-    affected = like & {target for each in causes if each.code == cause.code for target in each.targets}
-    return len(affected) > max(1, len(like) / 2)
+    affected = (target for each in causes if each.code == cause.code for target in each.targets)
+    return is_shared(cause.targets[0], affected, labels)
 
 
 def escalated(cause: Cause, causes: Sequence[Cause], node: Observation, fresh: set[str]) -> Cause:

@@ -15,6 +15,7 @@ from pytest_gpuaccept.evaluate.shared_change import attributed
 from pytest_gpuaccept.evaluate.waiving import waive
 from pytest_gpuaccept.model.findings import FAILED_TEST, Finding, Severity, distinct, error, untested
 from pytest_gpuaccept.model.observation import Observation
+from pytest_gpuaccept.model.record import Record
 from pytest_gpuaccept.model.verdict import Cause, Verdict
 
 Passes = Set[tuple[str, str]]
@@ -128,6 +129,12 @@ def evaluate(node: Observation, checks: Checklist | None, earlier: Verdict | Non
         level=node.level or before.level,
         port_names=node.port_names or before.port_names,
     )
+
+
+def with_unlisted_failures(record: Record, stated: Verdict) -> Verdict:
+    """A record that a killed run left may hold failures which its verdict does not list yet."""
+    as_left = Observation(stated.node, inventory=record.inventory, measurements=record.measurements)
+    return evaluate(as_left, None, stated)
 
 
 def rejection(node: str, finding: Finding) -> Verdict:

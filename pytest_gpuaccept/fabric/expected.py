@@ -14,10 +14,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_gpuaccept.hardware.devices import GiB
 from pytest_gpuaccept.model.fabric import Member, Work
 from pytest_gpuaccept.wording import counted
 
-GIB = 2**30
 RINGS = ("allreduce", "allgather", "reducescatter")
 OPERATIONS = (*RINGS, "alltoall", "sendrecv")
 SMALLEST = 32 * 2**20
@@ -152,18 +152,18 @@ def _over_nvlink(operation: str, members: Sequence[Member], ranks: int, size: in
     """Every GPU of a rack has the links to the switches that it has within its tray."""
     tolerance = 1 - _RACK_FLOOR_GBS / _RACK_GBS
     whole = len(members) * ranks == _RACK_GPUS and all("GB300" in member.model for member in members)
-    if operation == "allreduce" and whole and size >= 8 * GIB:
+    if operation == "allreduce" and whole and size >= 8 * GiB:
         return Expectation(_RACK_GBS, tolerance, "Azure's mark for a GB300 rack")
     if not (within := _within_node(members)):
         return None
     words = f"the {within:.3g} GB/s within a tray"
-    if operation == "allreduce" and size >= GIB:
+    if operation == "allreduce" and size >= GiB:
         return Expectation(within, tolerance, f"{words}, with the margin of Azure's mark for a GB300 rack")
     return _expectation(within, words, [], ["this operation and size on a rack"])
 
 
 def expected_busbw(
-    operation: str, members: Sequence[Member], ranks: int, work: Work, size: int = GIB
+    operation: str, members: Sequence[Member], ranks: int, work: Work, size: int = GiB
 ) -> Expectation | None:
     """For a message of ``size`` bytes on these nodes, with ``ranks`` on each. None where nothing gives a figure."""
     if operation not in OPERATIONS or len(members) < 2 or ranks < 1 or size < SMALLEST:
@@ -173,6 +173,6 @@ def expected_busbw(
     return _over_network(operation, members, ranks, work is Work.PAIR, size)
 
 
-def expected_rail(pair: Sequence[Member], size: int = GIB) -> Expectation | None:
+def expected_rail(pair: Sequence[Member], size: int = GiB) -> Expectation | None:
     """For the all-reduce between one GPU of each of two nodes."""
     return expected_busbw("allreduce", pair, 1, Work.PAIR, size)

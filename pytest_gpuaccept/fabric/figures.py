@@ -5,20 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pytest_gpuaccept.fabric.expected import GIB, Expectation, expected_busbw
+from pytest_gpuaccept.fabric.expected import Expectation, expected_busbw
+from pytest_gpuaccept.hardware.devices import GiB
 from pytest_gpuaccept.model.fabric import Member, Trial
+from pytest_gpuaccept.model.words import COLLECTIVES
 from pytest_gpuaccept.wording import counted
-
-_SPOKEN = {
-    "allreduce": "all-reduce",
-    "allgather": "all-gather",
-    "alltoall": "all-to-all",
-    "reducescatter": "reduce-scatter",
-}
 
 
 def spoken(operation: str, ranks: int = 0) -> str:
-    return _SPOKEN.get(operation, operation) + (f" on {counted(ranks, 'GPU')} a node" if ranks else "")
+    return COLLECTIVES.get(operation, operation) + (f" on {counted(ranks, 'GPU')} a node" if ranks else "")
 
 
 class Figures:
@@ -32,7 +27,7 @@ class Figures:
         self._known: dict[object, Expectation | None] = {}
 
     def expected(self, operation: str, trial: Trial, ranks: int = 0) -> Expectation | None:
-        ranks, size = ranks or trial.ranks, trial.sizes.get(operation, GIB)
+        ranks, size = ranks or trial.ranks, trial.sizes.get(operation, GiB)
         key = (operation, trial.work, ranks, size, *map(self._design.get, trial.nodes))
         if key not in self._known:
             members = [self.members[node] for node in trial.nodes]

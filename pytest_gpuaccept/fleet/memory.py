@@ -16,7 +16,7 @@ from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.evaluate.carry_over import standing
 from pytest_gpuaccept.evaluate.checklist import Checklist
 from pytest_gpuaccept.evaluate.older_records import with_burn_in_length
-from pytest_gpuaccept.evaluate.verdict import evaluate, rejection
+from pytest_gpuaccept.evaluate.verdict import evaluate, rejection, with_unlisted_failures
 from pytest_gpuaccept.evaluate.waiving import unwaived
 from pytest_gpuaccept.files.atomic import discard, write_text
 from pytest_gpuaccept.files.layout import REPORT, fleet_folder, journal_path, node_record_path, record_path
@@ -62,11 +62,9 @@ class Memory:
 
     def keep(self, record: Record, verdict: Verdict) -> None:
         """Take what may carry over from a record that is about to be replaced."""
-        if not (inventory := record.inventory):  # the node gave no result, and so cleared nothing
+        if not record.inventory:  # the node gave no result, and so cleared nothing
             return
-        # A record that a killed run left may hold failures which its verdict does not list yet.
-        as_left = Observation(verdict.node, inventory=inventory, measurements=record.measurements)
-        findings = unwaived(evaluate(as_left, None, with_burn_in_length(record, verdict)))
+        findings = unwaived(with_unlisted_failures(record, with_burn_in_length(record, verdict)))
         # With no measurements it fits into a request, and with no boot a subset does not build on it.
         bare = replace(record, identity={**record.identity, "boot": ""}, measurements={}, outcomes={})
         failed = {key: each for key, each in record.outcomes.items() if each.status is Status.FAILED}

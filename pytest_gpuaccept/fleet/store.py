@@ -164,6 +164,10 @@ class Store:
                 keep(self._history, record, record.with_name(evidence_path(REPORT).name), self._limit)
                 write_text(record.with_name(_ARCHIVED), "")
 
+    def _mark_as_new(self, node: str) -> None:
+        """The node's record now holds a result that the history lacks."""
+        self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+
     def rewrite(self, record: Record, verdict: Verdict) -> None:
         """Give a stored run another verdict. The history has it as it was."""
         self._archive(self.path(verdict.node))
@@ -209,7 +213,7 @@ class Store:
             write_record(
                 self.path(node), record, with_findings(node, recorded, self.memory.of_scan(node, record))
             )
-            self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+            self._mark_as_new(node)
 
     def _keep_files(self, reply: Reply) -> bytes:
         """Store the files that a node sent, except its record, which is returned.
@@ -255,7 +259,7 @@ class Store:
         # The gate has read the journal, and its record has what that said.
         if record.inventory and not reply.journal:
             self.memory.drop_journal(node)
-        self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+        self._mark_as_new(node)
         self.note(Change({node: standing}, {uuid: node for uuid in uuids if uuid not in self.state.gpus}))
         if standing != TO_SCAN:
             self._archive(self.path(node))
@@ -283,7 +287,7 @@ class Store:
                 # First, or a crash would leave it accepted in the state and rejected in its record.
                 self.note(Change({node: REJECTED}))
             write_record(self.path(node), record, verdict)
-            self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+            self._mark_as_new(node)
             if self.state.standing[node] != TO_SCAN:
                 self._archive(self.path(node))
         return rejected
@@ -307,7 +311,7 @@ class Store:
             self.note(Change({node: standing}))
         write_record(self.path(node), record, verdict)
         if standing != TO_SCAN:
-            self.path(node).with_name(_ARCHIVED).unlink(missing_ok=True)
+            self._mark_as_new(node)
             self.note(Change({node: standing}))
             self._archive(self.path(node))
 

@@ -6,6 +6,7 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import lru_cache
 from pathlib import Path
@@ -14,11 +15,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pytest_gpuaccept.evaluate.verdict import evaluate
+from pytest_gpuaccept.evaluate.verdict import with_unlisted_failures
 from pytest_gpuaccept.model.findings import Finding, Kind
 from pytest_gpuaccept.model.metrics import Values
 from pytest_gpuaccept.model.names import without_rank
-from pytest_gpuaccept.model.observation import Observation
 from pytest_gpuaccept.model.parts import Part, is_surveyed, parts_of
 from pytest_gpuaccept.model.record import Record
 from pytest_gpuaccept.model.record_schema import CauseEntry, FindingEntry, converted
@@ -97,12 +97,12 @@ def _entries(findings: Iterable[Finding]) -> tuple[FindingEntry, ...]:
     return tuple(converted(f, FindingEntry) for f in findings if f.kind is not Kind.UNTESTED)
 
 
-def _with_unlisted_failures(record: Record, stated: Verdict) -> Verdict:
-    """A checkpoint may hold failed tasks that its verdict does not list yet."""
+def _with_failed_tasks(record: Record, stated: Verdict) -> Verdict:
+    """For a checkpoint. A task that the run never ended is no failure."""
     ended = {key: m for key, m in record.measurements.items() if not m.fault or m.fault.code != "unfinished"}
     if not any(measurement.fault for measurement in ended.values()):
         return stated
-    return evaluate(Observation(stated.node, inventory=record.inventory, measurements=ended), None, stated)
+    return with_unlisted_failures(replace(record, measurements=ended), stated)
 
 
 def digest(content: dict[str, Any]) -> str:
@@ -122,7 +122,7 @@ def summarise(path: Path, sent: bytes) -> RunSummary:
         if not content["findings"]:  # only an acceptance has none, though a later run may have withdrawn it
             decision, killed, findings = Decision.ACCEPT, False, _entries(())
         else:
-            verdict = _with_unlisted_failures(record, verdict) if killed else verdict
+            verdict = _with_failed_tasks(record, verdict) if killed else verdict
             decision, findings = verdict.decision, _entries(verdict.findings)
         when = datetime.fromisoformat(record.finished or record.started).astimezone(timezone.utc)
         driver = record.identity.get("driver")

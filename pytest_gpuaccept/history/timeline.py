@@ -9,10 +9,9 @@ from sys import intern
 from msgspec import Struct
 
 from pytest_gpuaccept.catalog.registry import fault_type
-from pytest_gpuaccept.hardware.devices import is_gpu_label
 from pytest_gpuaccept.history.summary import RunSummary
 from pytest_gpuaccept.model.faults import Action
-from pytest_gpuaccept.model.parts import Part
+from pytest_gpuaccept.model.parts import Part, is_shared
 from pytest_gpuaccept.model.record_schema import FindingEntry
 from pytest_gpuaccept.model.verdict import Decision
 
@@ -90,8 +89,7 @@ def _groups(run: RunSummary) -> Iterator[tuple[str, str, str, Action, list[Findi
 def _faults(run: RunSummary) -> Iterator[PastFault]:
     groups, waived = list(_groups(run)), set(map(id, run.waived))
     for target, code, summary, action, findings in groups:
-        like = {part.label for part in run.parts if is_gpu_label(part.label) == is_gpu_label(target)}
-        affected = like & {group[0] for group in groups if group[1] == code}
+        affected = (group[0] for group in groups if group[1] == code)
         yield PastFault(
             target=intern(target),
             code=intern(code),
@@ -99,7 +97,7 @@ def _faults(run: RunSummary) -> Iterator[PastFault]:
             action=action,
             carried=all(finding.carried for finding in findings),
             waived=id(findings[0]) in waived,
-            shared=len(affected) > max(1, len(like) / 2),
+            shared=is_shared(target, affected, (part.label for part in run.parts)),
         )
 
 

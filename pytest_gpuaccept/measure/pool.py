@@ -11,7 +11,7 @@ from functools import partial
 from multiprocessing.connection import wait
 from typing import TypeVar
 
-from pytest_gpuaccept.catalog.benchmark import Process, Scope, Shared, Stage
+from pytest_gpuaccept.catalog.benchmark import MOST_WINDOWS, Process, Scope, Shared, Stage
 from pytest_gpuaccept.catalog.plugins import portable_work
 from pytest_gpuaccept.hardware.trace import Trace
 from pytest_gpuaccept.measure.children import Child, ChildLost, ForkServer
@@ -257,8 +257,8 @@ def _also_opened(task: Task) -> list[str]:
 
 
 def _longest_silence(task: Task) -> float:
-    """A phase reports after each of its 600 windows, so one that hangs need not be waited for until its end."""
-    return task.deadline - task.lasts * (1 - 10 / 600) if task.benchmark.phase else task.deadline
+    """A phase reports after each of its windows, so one that hangs need not be waited for until its end."""
+    return task.deadline - task.lasts * (1 - 10 / MOST_WINDOWS) if task.benchmark.phase else task.deadline
 
 
 def _gather(

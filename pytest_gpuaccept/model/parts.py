@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from pytest_gpuaccept.hardware.devices import Inventory, Port, is_port_label
+from pytest_gpuaccept.hardware.devices import Inventory, Port, is_gpu_label, is_port_label
 
 
 class Part(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -33,6 +33,12 @@ def parts_of(inventory: Inventory | None) -> tuple[Part, ...]:
         else Part(part.label, part.id, part.uuid, part.serial or "", part.pci, part.name)
         for part in (inventory.parts if inventory else ())
     )
+
+
+def is_shared(target: str, affected: Iterable[str], labels: Iterable[str]) -> bool:
+    """Whether most of a node's parts like ``target`` are affected, as after a bad driver or a failed fan."""
+    like = {label for label in labels if is_gpu_label(label) == is_gpu_label(target)}
+    return len(like.intersection(affected)) > max(1, len(like) / 2)
 
 
 def is_surveyed(inventory: Inventory | None) -> bool:

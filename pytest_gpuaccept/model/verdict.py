@@ -101,15 +101,14 @@ class Verdict:
     """The level of the run. Empty for results that do not say."""
     port_names: Mapping[str, str] = field(default_factory=dict)
     """By label, what the system calls each port. Empty for results that have no inventory."""
-
-    def name_of(self, target: str) -> str:
-        """A part's name for a person."""
-        return self.port_names.get(target, target)
-
     expected: Mapping[str, float] = field(default_factory=dict)
     """By metric: its expected value or the baseline's figure, where a rule compares with one."""
     replayed_by: ReplayedBy | None = None
     """None for the verdict that the run itself gave."""
+
+    def name_of(self, target: str) -> str:
+        """A part's name for a person."""
+        return self.port_names.get(target, target)
 
     @property
     def failures(self) -> list[Finding]:

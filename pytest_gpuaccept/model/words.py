@@ -7,6 +7,12 @@ from pytest_gpuaccept.model.metrics import Better, Expected
 from pytest_gpuaccept.model.names import without_rank
 from pytest_gpuaccept.wording import quantity
 
+COLLECTIVES = {
+    "allreduce": "all-reduce",
+    "allgather": "all-gather",
+    "alltoall": "all-to-all",
+    "reducescatter": "reduce-scatter",
+}
 _ABBREVIATIONS = {
     "bw": "bandwidth",
     "lat": "latency",

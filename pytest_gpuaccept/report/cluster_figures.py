@@ -8,17 +8,12 @@ from statistics import median
 from typing import NamedTuple
 
 from pytest_gpuaccept.model.fabric import Cluster, Point, Trial, Work
+from pytest_gpuaccept.model.words import COLLECTIVES
 from pytest_gpuaccept.wording import counted, quantity, span
 
 TRAINING = Work.TRAINING.value
 _ALLREDUCE = "allreduce"
-_OPERATIONS = {
-    "allreduce": "all-reduce",
-    "allgather": "all-gather",
-    "alltoall": "all-to-all",
-    "reducescatter": "reduce-scatter",
-    "sendrecv": "send-receive",
-}
+_OPERATIONS = {**COLLECTIVES, "sendrecv": "send-receive"}
 
 
 class Figure(NamedTuple):

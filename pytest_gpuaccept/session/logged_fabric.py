@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from pytest_gpuaccept.fabric.expected import GIB, SMALLEST, Expectation, expected_busbw
+from pytest_gpuaccept.fabric.expected import SMALLEST, Expectation, expected_busbw
 from pytest_gpuaccept.fabric.judging import judge
 from pytest_gpuaccept.fabric.limits import Limits
 from pytest_gpuaccept.hardware.design import Role
+from pytest_gpuaccept.hardware.devices import GiB
 from pytest_gpuaccept.model.fabric import Cluster, Member, Trial, Work
 from pytest_gpuaccept.model.findings import Severity
 from pytest_gpuaccept.readers.nccl_between import JointTest
@@ -54,14 +55,14 @@ def _trials(tests: Sequence[JointTest], notes: list[str]) -> Iterator[tuple[Kind
         largest[_kind(test)][max(test.busbw)] += 1
     for test in tests:
         kind, work = _kind(test), Work.RACK if test.over_nvlink else Work.COLLECTIVES
-        usual = max(largest[kind].items(), key=lambda each: each[::-1], default=(GIB, 0))[0]
+        usual = max(largest[kind].items(), key=lambda each: each[::-1], default=(GiB, 0))[0]
         size = min(test.busbw, key=lambda size: abs(size - usual), default=0)
         trial = Trial(test.nodes, work, test.ranks, sizes={test.operation: usual})
         if test.error:
             busbw = {test.operation: 0.0} if test.operation else {}
             yield kind, replace(trial, busbw=busbw, error=test.error, wrong=test.wrong)
-        elif size < 0.99 * max(SMALLEST, min(usual, GIB)):  # nccl-tests rounds sizes down
-            least = byte_size(max(SMALLEST, min(usual, GIB)))
+        elif size < 0.99 * max(SMALLEST, min(usual, GiB)):  # nccl-tests rounds sizes down
+            least = byte_size(max(SMALLEST, min(usual, GiB)))
             notes.append(f"{test.place}: not judged, since it has no floating-point row of {least} or more")
         else:
             sizes = {test.operation: max(size, SMALLEST)}
@@ -95,7 +96,7 @@ def _members(tests: Sequence[JointTest], options: RunOptions) -> tuple[dict[str,
         # NCCL also lists the adapters for storage, which are slower or more than the GPUs.
         rates = [*{name: gbps for test in its for name, gbps in test.adapters.get(node, {}).items()}.values()]
         logged = tuple(rate for rate in rates if rate == max(rates))[:gpus]
-        rings = (baseline.find(f"nccl-bw/allgather_{size}_busbw") for size in (GIB, GIB // 2))
+        rings = (baseline.find(f"nccl-bw/allgather_{size}_busbw") for size in (GiB, GiB // 2))
         ring = next(filter(None, rings), None) if model or len(given) == 1 else None
         member = Member(node, model, gpus, _stated_ports(baseline) or logged, ring.value if ring else None)
         known[node] = replace(member, pcie_gbs=baseline.peaks.get("pcie"))

@@ -15,7 +15,7 @@ from pytest_gpuaccept.evaluate.assessment import Assessment
 from pytest_gpuaccept.evaluate.checklist import Checklist
 from pytest_gpuaccept.evaluate.gone_parts import gone_parts
 from pytest_gpuaccept.evaluate.older_records import with_burn_in_length
-from pytest_gpuaccept.evaluate.verdict import evaluate
+from pytest_gpuaccept.evaluate.verdict import evaluate, with_unlisted_failures
 from pytest_gpuaccept.evaluate.waiving import unwaived
 from pytest_gpuaccept.files.atomic import discard
 from pytest_gpuaccept.files.layout import history_folder, journal_path, record_path
@@ -124,9 +124,7 @@ class RunRecorder:
 
     def _remember(self, earlier: Record, verdict: Verdict) -> None:
         verdict = carry_over.with_origin(with_burn_in_length(earlier, verdict), earlier)
-        # A record that a killed run left may hold failures which its verdict does not list yet.
-        as_left = Observation(verdict.node, inventory=earlier.inventory, measurements=earlier.measurements)
-        self._earlier = evaluate(as_left, None, verdict)
+        self._earlier = with_unlisted_failures(earlier, verdict)
         self._failed_earlier = {finding.metric for finding in unwaived(verdict)}
         if is_surveyed(earlier.inventory) or not self._past.fitted:
             self._past = replace(self._past, fitted=Fitted.of(parts_of(earlier.inventory), unwaived(verdict)))

@@ -26,6 +26,7 @@ from pytest_gpuaccept.catalog.timing import BRIEF, rate_of
 from pytest_gpuaccept.errors import SetupFault
 from pytest_gpuaccept.hardware.design import INFINIBAND, Role
 from pytest_gpuaccept.hardware.devices import Port
+from pytest_gpuaccept.model.words import COLLECTIVES
 from pytest_gpuaccept.wording import byte_size
 from pytest_gpuaccept.workloads.exchange import paths
 from pytest_gpuaccept.workloads.tools import nccl_log
@@ -34,12 +35,6 @@ if TYPE_CHECKING:
     from pytest_gpuaccept.measure.group_run import GroupRun
     from pytest_gpuaccept.measure.run import Conversions
 
-_NAMES = {
-    "allreduce": "all-reduce",
-    "allgather": "all-gather",
-    "reducescatter": "reduce-scatter",
-    "alltoall": "all-to-all",
-}
 _BUFFERS = {"allreduce": 1, "allgather": 2, "reducescatter": 2, "alltoall": 2}
 _HEADROOM = 3 * 2**30  # for CUDA's context, NCCL's buffers and the check
 
@@ -65,7 +60,7 @@ def _metrics(operation: str, over: str, placement: Placement) -> Iterator[Metric
     for size, fits in _sizes(operation, placement):
         timing = rate_of(size / 1e9 * bus_factor(operation, len(placement.ranks)), BRIEF)
         skip = None if fits else f"{size} bytes do not fit in the devices' memory"
-        work = f"{_NAMES[operation]} of {byte_size(size)}{' over RDMA' if over == 'rdma' else ''}"
+        work = f"{COLLECTIVES[operation]} of {byte_size(size)}{' over RDMA' if over == 'rdma' else ''}"
         yield Metric(
             f"{operation}_{size}_busbw:0",
             "GB/s",

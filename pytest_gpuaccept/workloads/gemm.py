@@ -11,7 +11,7 @@ from pytest_gpuaccept.catalog.registry import declare
 from pytest_gpuaccept.catalog.timing import UNDER_POWER, Timing
 from pytest_gpuaccept.errors import SetupFault
 from pytest_gpuaccept.hardware.peaks import PRECISIONS, has_unit
-from pytest_gpuaccept.workloads.products import TOLERANCE, verify_product
+from pytest_gpuaccept.workloads.products import TOLERANCE, fp8_dtype, verify_product
 
 if TYPE_CHECKING:
     from pytest_gpuaccept.measure.torch_run import TorchRun
@@ -78,10 +78,7 @@ def fp8(run: TorchRun, size: int) -> None:
     import torch
 
     _require_torch(run, (2, 5), "FP8_TC")
-    device = run.placement.device
-    dtype = (
-        torch.float8_e4m3fnuz if (device.kind, device.capability) == ("rocm", (9, 4)) else torch.float8_e4m3fn
-    )
+    dtype = fp8_dtype(run.placement.device)
     a, b = (torch.randn(size, size, device=run.device).to(dtype) for _ in "ab")
     b, one = b.t(), torch.ones((), device=run.device)
     product = torch.full((size, size), torch.nan, dtype=torch.bfloat16, device=run.device)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
+    from pytest_gpuaccept.hardware.devices import Device
     from pytest_gpuaccept.measure.torch_run import TorchRun
 
 # As a share of a row's length. Each is several times the worst rounding error of 16384 rows.
@@ -21,6 +23,14 @@ TOLERANCE = {
 }
 
 _ROWS = 2048  # converted to float64 at a time
+
+
+def fp8_dtype(device: Device) -> torch.dtype:
+    """An MI300 has its own encoding of E4M3."""
+    import torch
+
+    mi300 = (device.kind, device.capability) == ("rocm", (9, 4))
+    return torch.float8_e4m3fnuz if mi300 else torch.float8_e4m3fn
 
 
 def times(matrix: Tensor, vector: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from pytest_gpuaccept.catalog.benchmark import (
 )
 from pytest_gpuaccept.catalog.registry import declare
 from pytest_gpuaccept.catalog.timing import UNDER_POWER, in_milliseconds
+from pytest_gpuaccept.model.words import COLLECTIVES
 from pytest_gpuaccept.workloads.matmul import CPU_SHAPE, SHAPE, least_milliseconds
 from pytest_gpuaccept.workloads.products import TOLERANCE, signs, times, verify_rows
 
@@ -66,9 +67,9 @@ declare(
                 _shortest,
                 timing=in_milliseconds(UNDER_POWER),
                 fault="slow_collective",
-                words=f"sharded products with {operation}",
+                words=f"sharded products with {COLLECTIVES[name]}",
             )
-            for name, operation in (("allreduce", "all-reduce"), ("allgather", "all-gather"))
+            for name in ("allreduce", "allgather")
         ],
         settings=SHAPE,
         on_cpu=CPU_SHAPE,

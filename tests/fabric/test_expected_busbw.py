@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_gpuaccept.fabric.expected import GIB, expected_busbw, expected_rail
+from pytest_gpuaccept.fabric.expected import expected_busbw, expected_rail
+from pytest_gpuaccept.hardware.devices import GiB
 from pytest_gpuaccept.model.fabric import Member, Work
 from pytest_gpuaccept.readers.nccl_between import from_log
 from pytest_gpuaccept.readers.nccl_tests import logged_tests
@@ -43,4 +44,4 @@ def test_what_no_real_figure_backs_is_loose_or_warns():
 def test_a_rack_that_falls_back_to_its_ports_is_under_the_limit():
     tray = Member("n", "NVIDIA GB300", 4, (800,) * 4, 640)
     assert expected_busbw("allreduce", [tray] * 18, 4, Work.RACK).limit > 4 * 100
-    assert expected_busbw("allreduce", [tray] * 18, 4, Work.RACK, 16 * GIB).limit == pytest.approx(600)
+    assert expected_busbw("allreduce", [tray] * 18, 4, Work.RACK, 16 * GiB).limit == pytest.approx(600)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_gpuaccept.catalog.benchmark import Placement
 from pytest_gpuaccept.hardware.peaks import has_unit
+from pytest_gpuaccept.workloads.products import fp8_dtype
 
 if TYPE_CHECKING:
     import torch
@@ -118,10 +119,9 @@ def _dtypes(precision: Precision, run: TorchRun) -> tuple[torch.dtype, torch.dty
     """Those of the inputs and of the product."""
     import torch
 
-    device, dtype = run.placement.device, getattr(torch, precision.dtype)
     if precision is FP8:
-        mi300 = (device.kind, device.capability) == ("rocm", (9, 4))
-        return torch.float8_e4m3fnuz if mi300 else dtype, torch.bfloat16
+        return fp8_dtype(run.placement.device), torch.bfloat16
+    dtype = getattr(torch, precision.dtype)
     return dtype, torch.int32 if precision is INT8 else dtype
 
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pytest_gpuaccept.errors import WrongResult
-from pytest_gpuaccept.workloads.corruption.suite import Suite
-from pytest_gpuaccept.workloads.products import TOLERANCE, verify_product
+from pytest_gpuaccept.workloads.corruption.suite import Suite, naming
+from pytest_gpuaccept.workloads.products import TOLERANCE, fp8_dtype, verify_product
 from pytest_gpuaccept.workloads.soak.precisions import KINDS, lead_precision, other_precisions
 from pytest_gpuaccept.workloads.soak.timeline import Timeline
 
@@ -41,11 +41,7 @@ class Products:
         self._product = torch.empty_like(a)
         self._multiply: Callable[[], Tensor]
         if precision == "FP8_TC":
-            fnuz = (run.placement.device.kind, run.placement.device.capability) == ("rocm", (9, 4))
-            dtype, one = (
-                torch.float8_e4m3fnuz if fnuz else torch.float8_e4m3fn,
-                torch.ones((), device=run.device),
-            )
+            dtype, one = fp8_dtype(run.placement.device), torch.ones((), device=run.device)
             a, b = a.to(dtype), b.to(dtype).t()
             self._multiply = partial(
                 torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=self._product
@@ -68,11 +64,8 @@ class Products:
     def verify(self, when: str) -> None:
         if self._wrong:
             what = f"a product in {self._precision} {when}"
-            try:
+            with naming(operation=f"product in {self._precision}", seed=_SEED):
                 self._run.verify_bits(self._kept, self._reference, what)
-            except WrongResult as wrong:
-                wrong.evidence.update(operation=f"product in {self._precision}", seed=_SEED)
-                raise
             raise WrongResult(f"{what} differed in one reading, and not in the next")
 
 

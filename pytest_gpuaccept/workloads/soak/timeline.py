@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
+from pytest_gpuaccept.catalog.benchmark import MOST_WINDOWS
 from pytest_gpuaccept.measure.group_run import GroupRun
 
 if TYPE_CHECKING:
     from pytest_gpuaccept.measure.torch_run import TorchRun
 
-_FEWEST_WINDOWS, _MOST_WINDOWS = 12, 600
+_FEWEST_WINDOWS = 12
 
 
 class Load(Protocol):
@@ -29,7 +30,7 @@ class Timeline:
     def __init__(self, run: TorchRun, name: str, seconds: float) -> None:
         self._run, self.name = run, name
         self.seconds = seconds * run.placement.share
-        self.window = min(max(1.0, self.seconds / _MOST_WINDOWS), self.seconds / _FEWEST_WINDOWS)
+        self.window = min(max(1.0, self.seconds / MOST_WINDOWS), self.seconds / _FEWEST_WINDOWS)
         self._start: float | None = None
         self._phase = {
             "name": name,
