@@ -10,6 +10,7 @@ from simulated.answering import AnsweringNodes, bytes_written
 from pytest_gpuaccept.evaluate.verdict import rejection
 from pytest_gpuaccept.fleet.dispatch import Dispatcher
 from pytest_gpuaccept.fleet.store import Store
+from pytest_gpuaccept.fleet.wire import TrialResult
 from pytest_gpuaccept.model.fabric import Work
 from pytest_gpuaccept.model.findings import UNFINISHED
 from pytest_gpuaccept.readers.run_record import read_record
@@ -31,6 +32,10 @@ def run(shell, nodes):
 
 def cluster(ran):
     return json.loads((ran.folder / "diagnosis_summary.cluster.json").read_text())
+
+
+def categories(ran):
+    return {row["index"]: row["diagnosis/category"] for row in ran.rows if not row["diagnosis/accept"]}
 
 
 def runs_kept(ran):
@@ -66,6 +71,7 @@ def test_a_slow_rail_names_its_adapter_and_gpu_and_can_be_waived(run, nodes, she
     nodes.slow_rails = {"n4": [1]}
     ran = run(SIX, SCAN)
     assert (ran.status, list(ran.rejected), runs_kept(ran)) == (1, ["n4"], [1] * 6), ran
+    assert categories(ran) == {"n4": "Fabric"}
     (cause,) = ran.causes
     assert all(word in cause for word in ("n4", "gpu1", "mlx5_1", "n4-1")), cause
 
@@ -78,6 +84,15 @@ def test_a_slow_rail_names_its_adapter_and_gpu_and_can_be_waived(run, nodes, she
     assert (waived.status, waived.rejected, "a cable is due" in waived.output) == (0, {}, True), waived
     assert (len(sets(nodes, Work.TRAINING)[-1]), len(cluster(waived)["fabric"]["accepted"])) == (6, 6)
     assert list(run(SIX, SCAN, "--resume").rejected) == ["n4"]
+
+
+def test_diagnose_keeps_what_the_scan_found(run, nodes, shell):
+    nodes.slow_rails = {"n4": [1]}
+    rejected = run(SIX, SCAN).rejected
+    again = shell.offline("diagnose", "diagnosis_summary.nodes", "--outliers", "--gpu-report=again.json")
+    rows = json.loads((shell.folder / "again.json").read_text())
+    assert again.status == 1, again
+    assert {r["index"]: r["diagnosis/issue_details"] for r in rows if not r["diagnosis/accept"]} == rejected
 
 
 def test_a_checkpoint_does_not_take_the_place_of_what_the_scan_found(run, nodes, monkeypatch):
@@ -125,6 +140,7 @@ def test_a_node_that_dies_or_hangs_is_named_and_a_resume_goes_on(run, nodes, how
     nodes.fails, nodes.trials = lambda request: None, []
     ran = run(MANY, SCAN, "--resume")
     assert (ran.status, list(ran.rejected), set(nodes.gates.values())) == (1, ["n08"], {1}), ran
+    assert categories(ran) == {"n08": "FailedTest"}
     assert (len(cluster(ran)["fabric"]["accepted"]), runs_kept(ran)) == (24, [1] * 25)
     for group in nodes.trials:
         later = [(request.node, request.trial.work) for request in group]
@@ -132,15 +148,38 @@ def test_a_node_that_dies_or_hangs_is_named_and_a_resume_goes_on(run, nodes, how
     assert run(MANY, SCAN, "--rerun-rejected").status == 0
 
 
-@pytest.mark.parametrize("corrupt", ["n1", "n2"])
-def test_a_partner_that_was_accepted_earlier_does_not_stay_so_after_wrong_sums(run, nodes, corrupt):
+@pytest.mark.parametrize(
+    ("corrupt", "at_first"),
+    [
+        # It is wrong only in groups, for which its trials of the earlier run vouch, so nobody is blamed yet.
+        ("n1", {f"n{number}": "Untested" for number in range(1, 7)}),
+        # One wrong pair of nodes that are each right with others cannot tell the two apart.
+        ("n2", {"n2": "Corruption", "n5": "Corruption"}),
+    ],
+)
+def test_a_partner_that_was_accepted_earlier_is_rejected_for_wrong_sums(run, nodes, corrupt, at_first):
     nodes.down = {"n5", "n6"}
     assert list(run(SIX, SCAN).rejected) == ["n5", "n6"]
     nodes.down, nodes.corrupt = set(), {corrupt}
     ran = run(SIX, SCAN, "--rerun-rejected")
-    assert (ran.status, corrupt in ran.rejected) == (1, True), ran
+    assert (ran.status, categories(ran)) == (1, at_first), ran
     nodes.corrupt = set()
-    assert corrupt in run(SIX, SCAN, "--resume").rejected
+    assert categories(run(SIX, SCAN, "--resume")) == at_first
+    nodes.corrupt = {corrupt}
+    assert categories(run(SIX, SCAN, "--rerun-rejected")) == {corrupt: "Corruption"}
+    nodes.corrupt = set()
+    assert categories(run(SIX, SCAN, "--resume")) == {corrupt: "Corruption"}
+
+
+def test_a_fabric_on_which_no_pair_works_is_a_fault_of_the_setup(run, nodes):
+    nodes.result = lambda *_: TrialResult(nodes.gpus, error="no route to host", ended=True)
+    assert categories(run(SIX, SCAN)) == {f"n{number}": "Setup" for number in range(1, 7)}
+
+
+def test_a_resume_needs_the_same_floor(run):
+    assert run(SIX, SCAN, "--fabric-floor=1").status == 0
+    ran = run(SIX, SCAN, "--resume")
+    assert (ran.status, "--fabric-floor was 1" in ran.output) == (4, True), ran
 
 
 def test_a_scans_rejection_stands_until_a_scan_clears_it(run, nodes):
