@@ -3,24 +3,12 @@
 python benchmarks/compare.py [tables] [records] [errors]
 """
 
-import os
-import subprocess
 import sys
-import time
 from statistics import median
 
-from simulation import scratch
+from simulation import GPUACCEPT, measured, scratch
 
 NODES, TURNS, TRIALS = 1000, 3, 20
-
-
-def measured(shell, *words):
-    """The seconds of a whole process, on the clock and on the CPU."""
-    start, command = time.perf_counter(), [sys.executable, "-m", "pytest_gpuaccept", *map(str, words)]
-    process = subprocess.Popen(command, cwd=shell.folder, env=shell.env, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 1)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime
 
 
 def speed(shell, fleet, name):
@@ -32,10 +20,13 @@ def speed(shell, fleet, name):
     else:
         old, new = before.write(shell.folder / "a"), after.write(shell.folder / "b")
     turns = [
-        (*measured(shell, "diagnose", new, "--gpu-baseline=a100"), *measured(shell, "compare", old, new))
+        (
+            *measured(shell, *GPUACCEPT, "diagnose", new, "--gpu-baseline=a100"),
+            *measured(shell, *GPUACCEPT, "compare", old, new),
+        )
         for _ in range(TURNS)
     ]
-    diagnose, diagnose_cpu, compare, compare_cpu = map(median, zip(*turns, strict=True))
+    diagnose, diagnose_cpu, _, compare, compare_cpu, _ = map(median, zip(*turns, strict=True))
     print(
         f"{name}: compare {compare:.2f} s, diagnose {diagnose:.2f} s, {compare / diagnose:.2f}x (target 2x);"
         f" on the CPU {compare_cpu:.2f} s and {diagnose_cpu:.2f} s, {compare_cpu / diagnose_cpu:.2f}x"

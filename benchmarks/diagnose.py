@@ -4,13 +4,9 @@ python benchmarks/diagnose.py
 """
 
 import json
-import os
-import subprocess
-import sys
-import time
 from statistics import median
 
-from simulation import DATA, noisy_fleet, scratch
+from simulation import DATA, GPUACCEPT, measured, noisy_fleet, scratch
 
 COPY = """
 import json, sys
@@ -28,17 +24,6 @@ JUDGED_BY = {
 }
 
 
-def measured(shell, *words):
-    """The seconds and the peak megabytes of a whole process."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *words], cwd=shell.folder, env=shell.env, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 1)
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
-
-
 def main(shell):
     from browser import opened  # from tests/, which importing simulation has put on the path
 
@@ -48,13 +33,13 @@ def main(shell):
             file.writelines(json.dumps(node) + "\n" for node, _ in noisy_fleet(healthy, count))
     assert shell.gpuaccept("baseline", "1000.jsonl", "--output=learned.yaml").status == 0
     for name, options in JUDGED_BY.items():
-        diagnose = ["-m", "pytest_gpuaccept", "diagnose", *options]
+        diagnose = [*GPUACCEPT, "diagnose", *options]
         turns = [
             (measured(shell, "-c", COPY, "1000.jsonl")[0], measured(shell, *diagnose, "1000.jsonl")[0])
             for _ in range(7)
         ]
         copy, ours = map(median, zip(*turns, strict=True))
-        large, megabytes = measured(shell, *diagnose, "10000.jsonl")
+        large, _, megabytes = measured(shell, *diagnose, "10000.jsonl")
         print(name)
         print(f"  1,000 nodes: {ours:.2f} s against {copy:.2f} s, {ours / copy:.2f}x (target 1.3x)")
         print(

@@ -7,12 +7,9 @@ Each node has 8 GPUs and 8 ports. One run in ten is rejected with five findings,
 
 import os
 import random
-import subprocess
-import sys
-import time
 from pathlib import Path
 
-from simulation import scratch
+from simulation import GPUACCEPT, measured, scratch
 
 RUNS = 20
 OUTPUTS = {"text": [], "JSON": ["--json"], "page": ["--output=history.html"]}
@@ -49,22 +46,13 @@ def add_nodes(folder, numbers, kinds, record):
             os.link(record, place / "record.json.gz")
 
 
-def measured(shell, words):
-    """The seconds, the CPU's seconds and the peak megabytes of a whole process."""
-    start, command = time.perf_counter(), [sys.executable, "-m", "pytest_gpuaccept", "history", *words]
-    process = subprocess.Popen(command, cwd=shell.folder, env=shell.env, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def main(shell):
     folder, samples = shell.folder / "diagnosis_summary.history", kept_runs(Path(shell.folder, "samples"))
     add_nodes(folder, range(250), *samples)
-    _, small, small_megabytes = measured(shell, [])
+    _, small, small_megabytes = measured(shell, *GPUACCEPT, "history", statuses=(0,))
     add_nodes(folder, range(250, 1000), *samples)
     for name, words in OUTPUTS.items():
-        seconds, cpu, megabytes = measured(shell, words)
+        seconds, cpu, megabytes = measured(shell, *GPUACCEPT, "history", *words, statuses=(0,))
         print(
             f"{name}: {seconds:.1f} s (target 5), {cpu:.1f} s of CPU, {megabytes:.0f} MB (target 300)",
             flush=True,

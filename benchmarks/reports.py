@@ -4,32 +4,19 @@ python benchmarks/reports.py
 """
 
 import json
-import os
 import shutil
 import subprocess
-import sys
-import time
 from itertools import islice
 
-from simulation import DATA, noisy_fleet, scratch
+from simulation import DATA, GPUACCEPT, measured, noisy_fleet, scratch
 
 SUPERBENCH = DATA / "superbench"
-DIAGNOSE = ["-m", "pytest_gpuaccept", "diagnose"]
-
-
-def cost(shell, *words):
-    """The seconds that `diagnose` takes, by the clock and of the CPU."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *DIAGNOSE, *words], cwd=shell.folder, env=shell.env, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 1)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+DIAGNOSE = [*GPUACCEPT, "diagnose"]
 
 
 def against(shell, words, output, target=""):
-    (alone, alone_cpu), (both, both_cpu) = cost(shell, *words), cost(shell, *words, f"--output={output}")
+    alone, alone_cpu, _ = measured(shell, *DIAGNOSE, *words)
+    both, both_cpu, _ = measured(shell, *DIAGNOSE, *words, f"--output={output}")
     print(
         f"  with {output}: {both:.1f} s against {alone:.1f} s, {both / alone:.2f}x{target};"
         f" CPU {both_cpu:.1f} s against {alone_cpu:.1f} s, {both_cpu / alone_cpu:.2f}x;"

@@ -100,11 +100,7 @@ QUICK = ("--gpu-level=quick", "-k", "silent-corruption")
 
 
 def starts(node, target):
-    log = node.root / "events.jsonl"
-    events = map(msgspec.json.decode, log.read_text().splitlines() if log.exists() else ())
-    return [(e["benchmark"], e["target"], e["what"]) for e in events].count(
-        ("silent-corruption", target, "start")
-    )
+    return node.ran().count(("silent-corruption", target))
 
 
 def test_a_fault_of_the_setup_outlives_a_subset_but_not_a_whole_run(bare_node, shell):

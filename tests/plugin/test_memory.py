@@ -48,8 +48,7 @@ def test_a_card_that_gave_wrong_results_is_rejected_wherever_it_goes(node, shell
 def test_a_fault_moves_up_only_once_it_has_come_back(node, shell):
     def actions(pending):
         node.gpu(1, remapped=f"0 1 {pending} 0")
-        shell.gpuaccept("check", "--gpu-report=r.json", "--gpu-history=9")
-        return [cause["action"] for cause in json.loads((shell.folder / "r.run.json").read_text())["causes"]]
+        return checked(shell)
 
     assert list(map(actions, [1, 1, 0, 1, 1])) == [["reset"], ["reset"], [], ["replace"], ["replace"]]
 

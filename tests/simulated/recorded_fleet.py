@@ -15,9 +15,9 @@ OLD_DRIVER, NEW_DRIVER = "550.90.07", "570.86.15"
 
 
 class Fleet:
-    def __init__(self, count, seed=0, noise=0.01, sample=SAMPLE, keep=""):
+    def __init__(self, count, seed=0, noise=0.01, keep=""):
         """``keep`` is a pattern for the metrics that the nodes have."""
-        chance, record = random.Random(seed), json.loads(sample.read_text())
+        chance, record = random.Random(seed), json.loads(SAMPLE.read_text())
         metrics = {name: value for name, value in record["metrics"].items() if re.search(keep, name)}
         speeds = [name for name, value in metrics.items() if value and traits(without_rank(name)).speed]
         if keep:  # small files, for quick tests
