@@ -189,6 +189,32 @@ def test_a_lone_device_that_is_always_wrong_differs_from_the_host_or_from_its_fi
         suite.check()
 
 
+@pytest.mark.parametrize("name", ["attention", "normalisation", "softmax", "reduction"])
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(torch.float32, 0.02), (torch.float16, 0.02), (torch.bfloat16, 0.1)], ids=str
+)
+def test_a_lone_device_that_is_always_far_off_in_one_precision_differs_from_the_host(
+    monkeypatch, name, dtype, error
+):
+    suite, (module, kernel) = suite_of(name), KERNELS[name]
+    real = getattr(module, kernel)
+
+    def wrong(values, *arguments, **named):
+        result = real(values, *arguments, **named)
+        return result * (1 + error) if values.dtype == dtype and values.frac().any() else result
+
+    monkeypatch.setattr(module, kernel, wrong)
+    with pytest.raises(WrongResult, match=f"{dtype}.*off the host's by .* where rounding explains"):
+        suite.check()
+
+
+def test_honest_rounding_uses_a_small_part_of_every_tolerance():
+    suite = Suite(as_gpu(TorchRun(job_for("silent-corruption"))), 256)
+    suite.check()
+    assert {name.partition(" (")[0] for name in suite.errors} == {each.words for each in OPERATIONS}
+    assert max(suite.errors.values()) < 0.25
+
+
 def test_the_quick_level_asks_the_host_too(monkeypatch):
     always(monkeypatch, torch, "mm")
     measurement = runs.perform(job_for("silent-corruption", size=16))
@@ -241,6 +267,7 @@ def test_the_suite_at_full_size_takes_under_2_gib():
         FakeTensorMode(),
         LiveTensors() as tensors,
         mock.patch.object(FakeTensor, "__int__", return_value=1, create=True),
+        mock.patch.object(FakeTensor, "__float__", return_value=0.0, create=True),
         mock.patch.object(FakeTensor, "__bool__", return_value=True, create=True),
         mock.patch.object(run, "verify_bits", lambda found, wanted, what: found != wanted),
     ):
@@ -281,7 +308,7 @@ def faulty(module, name, when):
     def kernel(*arguments, **named):
         result = real(*arguments, **named)
         if when(arguments[0]):
-            result.view(-1)[5:6].view(torch.uint8)[0] ^= 1
+            result.view(-1)[133 % result.numel() :].view(torch.uint8)[0] ^= 1  # in a row that the host leaves out
         return result
     setattr(module, name, kernel)
 
@@ -322,7 +349,7 @@ def test_of_two_devices_the_one_that_disagrees_with_itself_is_to_be_replaced(she
     assert [(c["targets"], c["code"]) for c in ran.record["causes"]] == [(["cpu1"], "wrong_result")]
     assert "softmax" in ran.record["causes"][0]["summary"]
     facts = [entry[key] for key in ("device", "operation", "seed", "shape", "dtype", "index", "bits")]
-    assert facts == ["cpu1", "softmax", 0, [128, 128], "torch.float32", [0, 5], "0x1"]
+    assert facts == ["cpu1", "softmax", 0, [128, 128], "torch.float32", [1, 5], "0x1"]
     assert entry["versions"]["torch"] == torch.__version__
     assert {label: bool(trial["wrong"]) for label, trial in entry["repeats"].items()} == {
         "cpu0": False,

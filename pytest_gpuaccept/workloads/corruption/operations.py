@@ -6,6 +6,7 @@ writes each place once.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_gpuaccept.catalog.benchmark import Placement
 from pytest_gpuaccept.hardware.peaks import has_unit
+from pytest_gpuaccept.workloads.corruption.rounding import Sample, on_host, some_rows
 from pytest_gpuaccept.workloads.products import fp8_dtype
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 _PERIOD = 251  # rows that the host works out. A prime, so that the copies of a row fall on different lanes.
 _TERMS = 256
+_COLUMN_SUMS = "column sums"
 
 
 class Case(NamedTuple):
@@ -32,6 +35,8 @@ class Case(NamedTuple):
     work: Callable[[], Tensor]
     answer: Tensor | None = None
     """The host's answer, where the work is exact."""
+    sample: Sample | None = None
+    """Where it is not, a part that the host works out in float64."""
 
 
 class Inputs:
@@ -91,6 +96,8 @@ class Precision:
     """With ``terms`` products of whole numbers up to this, every partial sum is exact in the result's dtype."""
     on_gpu_from: tuple[int, int] = (2, 0)
     """The first version of torch that has it."""
+    bits: int | None = None
+    """The bits of a mantissa that the unit works with, where they are fewer than the result's dtype has."""
 
     def lacks(self, placement: Placement) -> str | None:
         device, version = placement.device, self.on_gpu_from
@@ -107,7 +114,7 @@ class Precision:
 
 FP64 = Precision("FP64", ("FP64", "FP64_TC"), "float64", (0, -400, 400), 256, 2**20)
 FP32 = Precision("FP32", ("FP32",), "float32", (0, -40, 40), 256, 128)
-TF32 = Precision("TF32", ("TF32_TC",), "float32", (0, -40, 40), 256, 64)
+TF32 = Precision("TF32", ("TF32_TC",), "float32", (0, -40, 40), 256, 64, bits=10)
 FP16 = Precision("FP16", ("FP16_TC",), "float16", (0, -7, 2), 128, 4)
 BF16 = Precision("BF16", ("BF16_TC",), "bfloat16", (0, -40, 40), 64, 2)
 FP8 = Precision("FP8", ("FP8_TC",), "float8_e4m3fn", (0, -5, 5), 64, 2, (2, 5))
@@ -156,26 +163,40 @@ def _products(precision: Precision, inputs: Inputs) -> Iterator[Case]:
     terms = size // 8 if precision is FP64 else size
     for exponent in (4,) if precision is INT8 else precision.exponents:
         a, b = (inputs.normal(size, terms, dtype=dtype, exponent=exponent) for _ in "ab")
-        yield Case(f"random numbers times 2^{exponent}", partial(_multiply, precision, inputs.run, a, b))
+        rows = some_rows(size)
+        sample = Sample((rows, rows), on_host(a[rows]) @ on_host(b[rows]).t(), terms, precision.bits)
+        work = partial(_multiply, precision, inputs.run, a, b)
+        yield Case(f"random numbers times 2^{exponent}", work, sample=sample)
 
 
 def _attention(inputs: Inputs) -> Iterator[Case]:
+    import torch
     from torch.nn import functional
 
     shape = (1, max(2, inputs.size // 256), inputs.size // 2, 64)
     for dtype in inputs.dtypes():
         query, key, value = (inputs.normal(*shape, dtype=dtype) for _ in "qkv")
+        rows = some_rows(shape[2])
+        queries, keys, values = on_host(query[0, -1, rows]), on_host(key[0, -1]), on_host(value[0, -1])
+        later = torch.arange(shape[2]) > torch.arange(shape[2])[rows, None]
         for causal in (False, True):
             work = partial(functional.scaled_dot_product_attention, query, key, value, is_causal=causal)
-            yield Case(f"{'causal' if causal else 'full'} in {dtype}", work)
+            scores = queries @ keys.t() / math.sqrt(shape[3])
+            weights = (scores.masked_fill(later, -math.inf) if causal else scores).softmax(dim=1)
+            # Some kernels for float32 go through the tensor cores, in TF32.
+            sample = Sample((0, -1, rows), weights @ values, shape[2], TF32.bits)
+            yield Case(f"{'causal' if causal else 'full'} in {dtype}", work, sample=sample)
 
 
 def _along_rows(functions: dict[str, Callable[[Tensor], Tensor]], inputs: Inputs) -> Iterator[Case]:
     for dtype in inputs.dtypes():
         for exponent in (-4, 3):
             values = inputs.normal(inputs.size, inputs.size, dtype=dtype, exponent=exponent)
+            rows = some_rows(inputs.size)
             for name, function in functions.items():
-                yield Case(f"{name} of {dtype} times 2^{exponent}", partial(function, values))
+                part = values[:, rows] if name == _COLUMN_SUMS else values[rows]
+                sample = Sample((rows,), function(on_host(part)), inputs.size)
+                yield Case(f"{name} of {dtype} times 2^{exponent}", partial(function, values), sample=sample)
 
 
 def _normalisation(inputs: Inputs) -> Iterator[Case]:
@@ -206,7 +227,7 @@ def _reductions(inputs: Inputs) -> Iterator[Case]:
         yield Case(f"sums of whole numbers in {dtype}", work, inputs.tiled(rows.sum(dim=1).to(dtype), count))
     functions: dict[str, Callable[[Tensor], Tensor]] = {
         "row sums": partial(torch.sum, dim=1),
-        "column sums": partial(torch.sum, dim=0),
+        _COLUMN_SUMS: partial(torch.sum, dim=0),
         "row maxima": partial(torch.amax, dim=1),
         "row variances": partial(torch.var, dim=1),
     }
@@ -230,7 +251,9 @@ def _gather(inputs: Inputs) -> Iterator[Case]:
     yield Case("words within rows", partial(torch.gather, rows, 1, places), gathered)
     table = inputs.normal(inputs.size, inputs.size, dtype=torch.float32)
     order = inputs.permutation(inputs.size).to(table.device)
-    yield Case("rows of a table", partial(torch.index_select, table, 0, order))
+    rows_taken = some_rows(inputs.size)
+    sample = Sample((rows_taken,), on_host(table[order[rows_taken]]), 0)
+    yield Case("rows of a table", partial(torch.index_select, table, 0, order), sample=sample)
 
 
 def _scatter(inputs: Inputs) -> Iterator[Case]:
@@ -240,7 +263,10 @@ def _scatter(inputs: Inputs) -> Iterator[Case]:
     yield Case("words within rows", partial(torch.scatter, torch.zeros_like(rows), 1, places, gathered), rows)
     table = inputs.normal(inputs.size, inputs.size, dtype=torch.float32)
     order = inputs.permutation(inputs.size).to(table.device)
-    yield Case("rows of a table", partial(torch.index_copy, torch.zeros_like(table), 0, order, table))
+    rows_placed = some_rows(inputs.size)
+    sample = Sample((order[rows_placed],), on_host(table[rows_placed]), 0)
+    work = partial(torch.index_copy, torch.zeros_like(table), 0, order, table)
+    yield Case("rows of a table", work, sample=sample)
 
 
 class Operation(NamedTuple):

@@ -86,6 +86,8 @@ class Suite:
         self._operations = [operation for operation in operations if not operation.lacks(run.placement)]
         self.outputs: dict[str, str] = {}
         """By operation and case: what ``described`` gave for the first pass's result."""
+        self.errors: dict[str, float] = {}
+        """By operation and case: how far the result is from the host's in float64, as a share of the tolerance."""
 
     def check(self, when: str = "") -> dict[str, int]:
         """Make one pass, and return each operation's digest by its metric's name.
@@ -103,6 +105,8 @@ class Suite:
             what = f"{name} {when}".rstrip()
             with naming(operation=operation.name, case=case.name, seed=SEED, size=self._size):
                 result = repeated(self._run, what, case.work, self._repeats, case.answer)
+                if case.sample:
+                    self.errors[name] = case.sample.verify(result, what)
                 digests.append(digest(result))
                 output = described(result, digests[-1])
                 if output != self.outputs.setdefault(name, output):
