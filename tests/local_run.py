@@ -44,7 +44,10 @@ def measured(benchmark, inventory, deadline=300, **settings):
         return pool.measure(make_task(benchmark, placement, deadline))
 
 
-def on_gpus(key, **settings):
+def this_machine():
     with closing(WorkerPool()) as pool:
-        inventory = take_inventory(pool)
-    return measured(declared(key), inventory, **settings)
+        return take_inventory(pool)
+
+
+def on_gpus(key, **settings):
+    return measured(declared(key), this_machine(), **settings)

@@ -79,6 +79,8 @@ def _of_failure(trials: _Trials, devices: int) -> _Ruling:
     if right:
         sibling = f"{some(confirmed or right, 3)} got the same work right"
         return _CARD, ", and ".join(filter(None, [itself, sibling]))
+    if "sms" in own.evidence:  # the other SMs ran the same software
+        return _CARD, itself
     if again is None and not trials.of_group:
         return _LONE_CARD, "the work was not repeated, and no sibling rules out the software"
     if again and again.wrong and again.evidence == own.evidence:  # as a library's bug would be

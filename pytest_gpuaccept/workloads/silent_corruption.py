@@ -11,6 +11,7 @@ from pytest_gpuaccept.catalog.registry import declare
 from pytest_gpuaccept.hardware.peaks import has_unit
 from pytest_gpuaccept.model.metrics import Better
 from pytest_gpuaccept.workloads.corruption.operations import EXACT_PRODUCTS, OPERATIONS
+from pytest_gpuaccept.workloads.corruption.sm_vote import vote_among_sms
 from pytest_gpuaccept.workloads.corruption.suite import (
     CPU_SIZE,
     GPU_SIZE,
@@ -88,6 +89,7 @@ def _begin(run: TorchRun) -> None:
 
 def silent_corruption(run: TorchRun, size: int, repeats: int, steps: int) -> None:
     _begin(run)
+    vote_among_sms(run)  # first, since it says more of a wrong result than the others do
     with run.repeatable():
         run.report("gemm_digest", sum(_products(run, size, repeats)) % _PRIME)
         run.allow_tf32(True)
@@ -99,7 +101,7 @@ def silent_corruption(run: TorchRun, size: int, repeats: int, steps: int) -> Non
 def operations(run: TorchRun, size: int, repeats: int) -> None:
     _begin(run)
     suite = Suite(run, size, repeats)
-    run.details["outputs"] = suite.outputs
+    run.details.update(outputs=suite.outputs, rounding_errors=suite.errors)
     for metric, value in suite.check().items():
         run.report(metric, value)
 

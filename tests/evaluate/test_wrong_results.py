@@ -142,3 +142,9 @@ def test_a_lone_cards_burn_in_is_repeated_and_only_other_software_can_clear_the_
     assert codes(shell.gate(*burn)) == codes(first)
     bare_node.system(driver="560.35.03")
     assert shell.gate(*burn).accepted
+
+
+def test_a_lone_card_is_condemned_when_its_own_sms_outvote_one():
+    outvoted = gave("vote among SMs")
+    outvoted.details["wrong_result"]["sms"] = [17]
+    assert ruling([outvoted], [outvoted]) == CARD

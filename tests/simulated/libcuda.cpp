@@ -5,6 +5,7 @@
 static struct { unsigned x; } blockIdx, blockDim, threadIdx, gridDim;
 #include "chain.cu"
 #include "copy.cu"
+#include "sm_vote.cu"
 
 #define ARGUMENT(type, n) *(type*)arguments[n]
 extern "C" {
@@ -26,6 +27,8 @@ int cuLaunchKernel(const char* name, unsigned grid, unsigned, unsigned, unsigned
         chain_fp16(ARGUMENT(Half2*, 0), ARGUMENT(Half2*, 1), ARGUMENT(Half2*, 2), ARGUMENT(int, 3));
       else if (!strcmp(name, "copy_words"))
         copy_words(ARGUMENT(Word*, 0), ARGUMENT(Word*, 1), ARGUMENT(unsigned long long, 2));
+#define VOTE(unit) else if (!strcmp(name, "vote_" #unit)) vote_##unit(ARGUMENT(unsigned*, 0), ARGUMENT(unsigned*, 1), ARGUMENT(int, 2));
+      VOTE(fp32) VOTE(fp64) VOTE(special) VOTE(shared)
       else
         return 500;  // a warp's matrix instruction cannot run one thread at a time
   return 0;

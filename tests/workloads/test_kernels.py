@@ -3,16 +3,19 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-from local_run import job_for, run_here
+from local_run import declared, job_for, measured, on_gpus, run_here, this_machine
+from simulated import faulty_sm
 from support import TESTS
 
 from pytest_gpuaccept.errors import SetupFault, WorkFault, WrongResult
 from pytest_gpuaccept.measure.torch_run import TorchRun
+from pytest_gpuaccept.workloads.corruption import sm_vote
 from pytest_gpuaccept.workloads.kernels import driver, nvrtc, units
 
 
@@ -51,6 +54,20 @@ def test_the_intended_instructions_are_in_the_output(instructions, architecture)
     assert (".S4.S4" in instructions("int4", "product_int4", architecture)) == (architecture < 90)
 
 
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+def test_each_kernel_of_the_vote_uses_its_unit(instructions, architecture):
+    wanted = {
+        "fp32": ["FFMA", "FADD"],
+        "fp64": ["DFMA"],
+        "special": [f"MUFU.{name}" for name in ("LG2", "RSQ", "RCP", "EX2", "SIN", "COS")],
+        "tensor": ["HMMA", "IMMA"],
+        "shared": ["STS", "LDS"],
+    }
+    for unit in sm_vote.UNITS:
+        code = instructions("sm_vote", f"vote_{unit.name}", architecture)
+        assert [name for name in (*wanted[unit.name], "SR_VIRTUALSMID") if name not in code] == []
+
+
 def test_a_gpu_newer_than_the_compiler_gets_ptx_and_an_older_one_a_cause(compiler):
     assert b".entry chain_fp64" in nvrtc.compile_kernels("chain", 990)
     with pytest.raises(SetupFault, match="too new for sm_10"):
@@ -63,6 +80,7 @@ def host_library(need, tmp_path_factory):
     command = [
         need(shutil.which("g++"), "g++"),
         "-O2",
+        "-fno-strict-aliasing",
         "-shared",
         "-fPIC",
         "-o",
@@ -117,8 +135,62 @@ def test_a_driver_error_is_named(on_host):
 
 @pytest.mark.gpu
 def test_the_int4_product_is_exact_even_where_it_is_emulated():
-    from local_run import on_gpus
-
     measurement = on_gpus("gemm-flops/INT4_TC")
     assert measurement.fault is None
     assert measurement.readings
+
+
+@pytest.fixture
+def five_sms(on_host, host_library, monkeypatch):
+    """A V100, since a warp's matrix instruction cannot run on the host. Gives the stand-in's settings."""
+    on_host.placement = replace(
+        on_host.placement, device=replace(on_host.placement.device, kind="cuda", capability=(7, 0))
+    )
+    torch.cuda.get_device_properties.return_value.multi_processor_count = 5
+    monkeypatch.setattr(driver, "_BLOCKS_PER_MULTIPROCESSOR", 2)
+    monkeypatch.setattr(sm_vote, "UNITS", [unit._replace(rounds=9) for unit in sm_vote.UNITS])
+
+    def set_up(sm_count=5, faulty_sm=-1):
+        for name, value in {"sm_count": sm_count, "faulty_sm": faulty_sm}.items():
+            ctypes.c_int.in_dll(host_library, name).value = value
+        return on_host
+
+    return set_up
+
+
+def test_healthy_sms_agree_and_all_take_part(five_sms):
+    sm_vote.vote_among_sms(run := five_sms())
+    assert run.details["voting_sms"] == {"fp32": 5, "fp64": 5, "special": 5, "shared": 5}
+    assert not run.unchecked
+
+
+def test_an_sm_that_got_no_work_is_not_checked(five_sms):
+    sm_vote.vote_among_sms(run := five_sms(sm_count=4))
+    assert run.unchecked == {"sm_vote": "only 4 of its 5 SMs were given the work"}
+
+
+def test_the_sm_and_the_unit_of_a_wrong_last_bit_are_named(five_sms):
+    with pytest.raises(WrongResult, match=r"^the FP32 units of SM 3 .* other 4 SMs after 9 s$") as wrong:
+        sm_vote.vote_among_sms(five_sms(faulty_sm=3), "after 9 s")
+    assert (wrong.value.evidence["sms"], wrong.value.evidence["wrong_blocks"]) == ([3], 2)
+
+
+def test_no_sm_is_named_without_a_majority(five_sms):
+    with pytest.raises(WrongResult, match="gave unlike results") as wrong:
+        sm_vote.vote_among_sms(five_sms(sm_count=2, faulty_sm=1))
+    assert "sms" not in wrong.value.evidence
+
+
+@pytest.mark.gpu
+def test_all_sms_of_a_real_gpu_take_part_and_agree():
+    measurement = on_gpus("silent-corruption")
+    assert (measurement.fault, measurement.unchecked) == (None, {})
+    assert set(measurement.details["voting_sms"].values()) == {measurement.details["conditions"]["sm_count"]}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("unit", sm_vote.UNITS, ids=lambda unit: unit.name)
+def test_a_fault_on_one_sm_of_a_real_gpu_is_named(unit):
+    benchmark = replace(declared("silent-corruption"), work=faulty_sm.vote_with_a_fault, settings={})
+    evidence = measured(benchmark, this_machine(), unit=unit.name, sm=17).details["wrong_result"]
+    assert (evidence["sms"], evidence["unit"]) == ([17], unit.words)

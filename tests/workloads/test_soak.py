@@ -157,6 +157,7 @@ def test_at_full_size_a_phase_fits_beside_nccls_buffers(monkeypatch, key, card):
     monkeypatch.setattr(timeline.Timeline, "hold", lambda self, load, *given, **named: load.step())
     monkeypatch.setattr(compute.Products, "verify", lambda self, when: None)
     monkeypatch.setattr(compute.Suite, "check", lambda self, when: {})
+    monkeypatch.setattr(compute, "vote_among_sms", lambda run, when: None)
     settings = {**benchmark.settings, "seconds": 0.01, **({"hertz": 100.0} if "pulses" in key else {})}
     with FakeTensorMode(allow_non_fake_inputs=True):
         host = torch.empty(GiB, dtype=torch.uint8)

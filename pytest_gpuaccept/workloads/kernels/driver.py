@@ -37,17 +37,17 @@ def blocks(device: torch.device) -> int:
 
 
 @cache
-def _function(file: str, name: str, device: torch.device) -> c_void_p:
+def _module(file: str, device: torch.device) -> c_void_p:
     major, minor = torch.cuda.get_device_capability(device)
-    module, function = c_void_p(), c_void_p()
+    module = c_void_p()
     _call("cuModuleLoadData", byref(module), compile_kernels(file, 10 * major + minor))
-    _call("cuModuleGetFunction", byref(function), module, name.encode())
-    return function
+    return module
 
 
 def launcher(file: str, name: str, device: torch.device, *arguments: Argument) -> Callable[[], None]:
     """A step that launches the kernel over ``blocks(device)`` blocks of THREADS."""
-    function, grid = _function(file, name, device), blocks(device)
+    function, grid = c_void_p(), blocks(device)
+    _call("cuModuleGetFunction", byref(function), _module(file, device), name.encode())
     values = [c_uint64(value.data_ptr()) if isinstance(value, Tensor) else value for value in arguments]
     stream = c_void_p(torch.cuda.current_stream(device).cuda_stream)
 

@@ -57,14 +57,18 @@ def architectures() -> list[int]:
     return list(found)
 
 
+def source(name: str) -> bytes:
+    return Path(__file__).with_name(f"{name}.cu").read_bytes()
+
+
 def compile_kernels(name: str, architecture: int) -> bytes:
     """Machine code for ``name``.cu; or, for a GPU newer than this NVRTC, PTX that the driver finishes."""
     nearest = max((known for known in architectures() if known <= architecture), default=None)
     if nearest is None:
         raise SetupFault(f"this torch's NVRTC is too new for sm_{architecture}; use a CUDA 12 build of torch")
     exact = nearest == architecture
-    source, program = Path(__file__).with_name(f"{name}.cu").read_bytes(), c_void_p()
-    _call("nvrtcCreateProgram", byref(program), source, f"{name}.cu".encode(), 0, None, None)
+    program = c_void_p()
+    _call("nvrtcCreateProgram", byref(program), source(name), f"{name}.cu".encode(), 0, None, None)
     try:
         target = f"--gpu-architecture={'sm' if exact else 'compute'}_{nearest}"
         if library().nvrtcCompileProgram(program, 1, (c_char_p * 1)(target.encode())):

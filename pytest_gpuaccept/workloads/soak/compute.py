@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pytest_gpuaccept.errors import WrongResult
+from pytest_gpuaccept.workloads.corruption.sm_vote import vote_among_sms
 from pytest_gpuaccept.workloads.corruption.suite import Suite, naming
 from pytest_gpuaccept.workloads.products import TOLERANCE, fp8_dtype, verify_product
 from pytest_gpuaccept.workloads.soak.precisions import KINDS, lead_precision, other_precisions
@@ -80,6 +81,7 @@ class _HotChecks:
 
     def now(self) -> None:
         start = self._timeline.elapsed()
+        vote_among_sms(self._run, self._timeline.when(start))
         self._suite.check(self._timeline.when(start))
         self._run.details["hot_checks"] += 1
         end = self._timeline.elapsed()
