@@ -49,7 +49,14 @@ def overlap(run: GroupRun, n: int, k: int, m: int, message_floats: int, messages
                 sending.wait()
         sending.wait()
 
-    steps = {"mul": lambda a: torch.mul(a, a, out=square), "matmul": lambda a: torch.mm(a, b, out=product)}
+    steps: dict[str, Callable[[torch.Tensor], object]] = {
+        "mul": lambda a: torch.mul(a, a, out=square),
+        "matmul": lambda a: torch.mm(a, b, out=product),
+    }
+    # CUDA loads a kernel at its first use, and that can deadlock with a collective that is in flight.
+    for kernel in steps.values():
+        kernel(matrices[0])
+    run.clock.synchronize()
     for name, kernel in steps.items():
         metric = f"{name}_cost:{run.placement.device.index}"
         run.milliseconds(metric, partial(step, kernel))
