@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
 import traceback
 from collections.abc import Generator
 from dataclasses import replace
@@ -19,6 +17,7 @@ from pytest_gpuaccept.model.record import Status
 from pytest_gpuaccept.model.record_schema import CauseEntry, FindingEntry
 from pytest_gpuaccept.model.verdict import Decision, Verdict, exit_status, overall
 from pytest_gpuaccept.plugin import given_options, is_dry, without_collections
+from pytest_gpuaccept.plugin.interrupts import handle_interrupts
 from pytest_gpuaccept.plugin.log import Log
 from pytest_gpuaccept.plugin.progress import Bar
 from pytest_gpuaccept.plugin.remote import Server
@@ -33,10 +32,6 @@ from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.wording import printable
 
 _SESSION = pytest.StashKey[Session]()
-
-
-def _interrupt(number: int, frame: object) -> None:
-    raise KeyboardInterrupt(signal.Signals(number).name)
 
 
 def _as_untested(finding: Finding) -> Finding:
@@ -76,12 +71,7 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        # By default these signals would end the process without a word, and without a verdict.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:
-                with contextlib.suppress(ValueError):  # not the main thread
-                    signal.signal(number, _interrupt)
-                    self._config.add_cleanup(partial(signal.signal, number, signal.SIG_DFL))  # type: ignore[arg-type]
+        handle_interrupts(self._config)
         self.service.session = session_for(self._config)
         if not self._dry and (reporter := self._config.pluginmanager.get_plugin("terminalreporter")):
             by_benchmark = self._config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) == 0  # no -v or -q
