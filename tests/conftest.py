@@ -23,6 +23,12 @@ def terminal_width(monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
 
 
+@pytest.fixture(autouse=True)
+def state_folder(monkeypatch, tmp_path):
+    """No test reads or writes this machine's own."""
+    monkeypatch.setenv("GPUACCEPT_STATE", str(tmp_path / "state"))
+
+
 @pytest.fixture(scope="session")
 def need():
     """What CI must have, and what a contributor's machine may lack."""
