@@ -85,7 +85,7 @@ def _verdict(options: RunOptions, limit: float) -> Verdict:
                 session = stack.enter_context(closing(open_session(options)))
                 session.begin(Selection(session.collection_plan.entries, {}, {}))
                 session.settle()
-            return session.finish()[0]
+            return session.finish().nodes[0]
     except _Late:
         verdict = rejection(node_name(), error("check", f"no answer in {limit:g} s", FAILED_TEST, "gpu_lost"))
         write_outputs(options.report, options.output, [verdict])

@@ -15,6 +15,7 @@ from pytest_gpuaccept.commands.shared import (
     skim,
 )
 from pytest_gpuaccept.errors import Exit, InputError
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.readers.cluster_record import recorded_cluster
 from pytest_gpuaccept.report.outputs import write_outputs
 from pytest_gpuaccept.session.invalidation import invalidate_outputs
@@ -51,4 +52,4 @@ def main(arguments: argparse.Namespace) -> Exit:
     cluster, notes = (of_logs, []) if of_logs else recorded_cluster(paths)
     verdicts, warnings = diagnose(recorded, options, references)
     write_outputs(options.report, options.output, verdicts, cluster)
-    return conclude(verdicts, options.report, [*warnings, *notes], cluster)
+    return conclude(RunResult(verdicts, cluster), options.report, [*warnings, *notes])

@@ -44,6 +44,7 @@ from pytest_gpuaccept.fleet.wire import HEARTBEAT_SECONDS, Request, pack_request
 from pytest_gpuaccept.measure.plan import settings_for
 from pytest_gpuaccept.model.fabric import CLUSTER, Cluster
 from pytest_gpuaccept.model.findings import UNFINISHED
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.options import OPTIONS
 from pytest_gpuaccept.readers.topology import read_topology
@@ -316,5 +317,5 @@ def main(arguments: argparse.Namespace) -> Exit:
         verdicts = store.verdicts()
         warnings += [*waiver_notes(store.waivers, verdicts), *_from_earlier_runs(store, verdicts, cluster)]
         write_outputs(run_options.report, run_options.output, verdicts, cluster)
-    status = conclude(verdicts, run_options.report, warnings, cluster)
+    status = conclude(RunResult(verdicts, cluster), run_options.report, warnings)
     return Exit.INTERRUPTED if interrupted else status

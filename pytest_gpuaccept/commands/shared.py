@@ -5,18 +5,14 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pytest_gpuaccept.errors import Exit, InputError
-from pytest_gpuaccept.files.layout import cluster_path
-from pytest_gpuaccept.model.verdict import Verdict, exit_status
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.options import OPTIONS
 from pytest_gpuaccept.report import terminal
 from pytest_gpuaccept.session.options import parse_time
 from pytest_gpuaccept.wording import printable
-
-if TYPE_CHECKING:
-    from pytest_gpuaccept.model.fabric import Cluster
 
 _T = TypeVar("_T")
 
@@ -91,16 +87,13 @@ def say(lines: Iterable[str]) -> None:
         print(printable(line), flush=True)
 
 
-def conclude(
-    verdicts: Sequence[Verdict], report: Path, warnings: Iterable[str] = (), cluster: Cluster | None = None
-) -> Exit:
-    """Print the verdicts. The status is 0 only if every node and the cluster are accepted, or their logs are within limits."""
-    if cluster and cluster.verdict.findings and not any(verdict.findings for verdict in verdicts):
-        warnings = [*warnings, f"{report} has only the nodes; a script must read {cluster_path(report)} too"]
+def conclude(result: RunResult, report: Path, warnings: Iterable[str] = ()) -> Exit:
+    """Print the result, and return its status."""
+    verdicts, cluster = result.nodes, result.cluster
     say(f"warning: {warning}" for warning in dict.fromkeys(warnings))
     say(terminal.failures(verdicts))
     say([*terminal.overview(verdicts, cluster), terminal.last_line(verdicts, report, cluster)])
-    return exit_status(terminal.with_cluster(verdicts, cluster))
+    return result.status
 
 
 def add_judging(parser: argparse.ArgumentParser) -> None:

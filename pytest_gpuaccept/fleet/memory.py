@@ -20,8 +20,8 @@ from pytest_gpuaccept.evaluate.verdict import evaluate, rejection, with_unlisted
 from pytest_gpuaccept.evaluate.waiving import unwaived
 from pytest_gpuaccept.files.atomic import discard, write_text
 from pytest_gpuaccept.files.layout import REPORT, fleet_folder, journal_path, node_record_path, record_path
-from pytest_gpuaccept.fleet.outcome import NOT_RUN, SCAN
-from pytest_gpuaccept.model.findings import UNFINISHED, Finding
+from pytest_gpuaccept.fleet.outcome import SCAN
+from pytest_gpuaccept.model.findings import NOT_RUN, UNFINISHED, Finding
 from pytest_gpuaccept.model.observation import Coverage, Observation
 from pytest_gpuaccept.model.parts import is_same_machine, parts_of
 from pytest_gpuaccept.model.record import Record, Status
@@ -69,7 +69,7 @@ class Memory:
         bare = replace(record, identity={**record.identity, "boot": ""}, measurements={}, outcomes={})
         failed = {key: each for key, each in record.outcomes.items() if each.status is Status.FAILED}
         self._write(verdict.node, _SCAN, bare, [f for f in findings if SCAN in f.tasks])
-        of_gate = [f for f in findings if SCAN not in f.tasks and f.detail != NOT_RUN.detail]
+        of_gate = [f for f in findings if SCAN not in f.tasks and f.key != NOT_RUN.key]
         self._write(verdict.node, _GATE, replace(bare, outcomes=failed), of_gate)
 
     def keep_journal(self, node: str, entry: Entry) -> None:

@@ -20,7 +20,6 @@ from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.model.waivers import Waiver
 
 _no_result = partial(error, "fleet", category=FAILED_TEST, code="node_unreachable")
-NOT_RUN = _no_result("the run ended before this node had a result")
 SCAN = TaskKey("fabric", NODE)
 """What the fabric scan's findings come from, so that they stand until it runs again."""
 _NOT_FOUND = (126, 127)
@@ -80,7 +79,7 @@ def rewaived(recorded: Verdict, inventory: Inventory | None, waivers: Sequence[W
 
 def is_for_scan(finding: Finding) -> bool:
     """Whether the next fabric scan's result takes its place."""
-    return finding.detail == UNSCANNED.detail or (finding.carried and SCAN in finding.tasks)
+    return finding.key == UNSCANNED.key or (finding.carried and SCAN in finding.tasks)
 
 
 def _of_scan(finding: Finding) -> Finding:

@@ -28,7 +28,7 @@ from pytest_gpuaccept.files.layout import (
 )
 from pytest_gpuaccept.fleet.dispatch import Reply
 from pytest_gpuaccept.fleet.memory import Memory
-from pytest_gpuaccept.fleet.outcome import NOT_RUN, against, is_for_scan, rewaived, with_fabric, with_findings
+from pytest_gpuaccept.fleet.outcome import against, is_for_scan, rewaived, with_fabric, with_findings
 from pytest_gpuaccept.fleet.state import (
     ACCEPTED,
     REJECTED,
@@ -44,7 +44,7 @@ from pytest_gpuaccept.hardware.devices import Inventory
 from pytest_gpuaccept.history.archive import keep
 from pytest_gpuaccept.history.folder import RUNS_KEPT
 from pytest_gpuaccept.history.memory import past_of
-from pytest_gpuaccept.model.findings import SETUP, Finding, Severity, error
+from pytest_gpuaccept.model.findings import NOT_RUN, SETUP, Finding, Severity, error
 from pytest_gpuaccept.model.observation import Observation
 from pytest_gpuaccept.model.past import Past
 from pytest_gpuaccept.model.record import Record
@@ -155,9 +155,7 @@ class Store:
         """Put a node's run into the history, once. What the fleet writes into its record later is no new run."""
         if self._limit and record.exists() and not record.with_name(_ARCHIVED).exists():
             try:
-                ran = NOT_RUN.detail not in {
-                    finding.detail for finding in read_record(record)[1].findings if not finding.carried
-                }
+                ran = all(finding.key != NOT_RUN.key for finding in read_record(record)[1].findings)
             except InputError:  # nothing in it can be saved
                 return
             if ran:

@@ -1,10 +1,11 @@
 """A finding: one thing that is wrong with a node, or that was not tested."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from pytest_gpuaccept.model.metrics import NODE, Load, TaskKey
+from pytest_gpuaccept.model.names import without_rank
 
 # The categories that the product gives by itself. A category is a label for reports, and decides nothing.
 CORRUPTION = "Corruption"
@@ -41,7 +42,7 @@ class Finding:
 
     category: str
     detail: str
-    """Its text in the flat report, which also identifies it."""
+    """Its text in the flat report."""
     headline: str
     """The same for a person."""
     target: str = NODE
@@ -80,6 +81,13 @@ class Finding:
     """For parts that the node once had: their PCI slots."""
     waiver: str = ""
     """For a waived finding: the waiver's reason and expiry, in words."""
+    name: str = ""
+    """For a finding that no rule made: the task, site check or step of the run that it is about."""
+
+    @property
+    def key(self) -> tuple[str | None, str, str]:
+        """Its identity on its part. It holds no figure and no rank, so it is the same in every run and slot."""
+        return self.code, self.rule or self.name, without_rank(self.metric or "")
 
 
 def error(
@@ -89,17 +97,22 @@ def error(
     short = " ".join(reason.replace(",", ";").split())  # commas separate the details in the flat report
     headline = headline or f"{name}: {reason}"
     summary = reason if name == target else headline
-    return Finding(
-        category, f"{name}({short})", headline, target, kind=Kind.ERROR, code=code, summary=summary
-    )
+    detail = f"{name}({short})"
+    return Finding(category, detail, headline, target, kind=Kind.ERROR, code=code, summary=summary, name=name)
 
 
 def untested(name: str, target: str = NODE, rule: str | None = None) -> Finding:
     detail, headline = f"{name}_untested", f"{name} has not been run"
-    return Finding(UNTESTED, detail, headline, target, by_rule=bool(rule), kind=Kind.UNTESTED, rule=rule)
+    return Finding(
+        UNTESTED, detail, headline, target, by_rule=bool(rule), kind=Kind.UNTESTED, rule=rule, name=name
+    )
 
 
 UNFINISHED = error("run", "started and did not finish", FAILED_TEST, "unfinished")
+NOT_RUN = replace(
+    error("fleet", "the run ended before this node had a result", FAILED_TEST, "node_unreachable"),
+    name="not run",
+)
 
 
 def distinct(findings: Iterable[Finding]) -> list[Finding]:

@@ -50,6 +50,7 @@ class FindingEntry(Struct):
     software: str = ""
     gone: tuple[str, ...] = ()
     waiver: str = ""
+    name: str = ""
 
 
 class CauseEntry(Struct):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
-from pytest_gpuaccept.errors import Exit
 from pytest_gpuaccept.model.faults import Action
 from pytest_gpuaccept.model.findings import Finding, Kind
 from pytest_gpuaccept.model.metrics import Ranges, Values
@@ -125,17 +124,6 @@ class Verdict:
         if any(finding.kind is not Kind.UNTESTED for finding in self.findings):
             return Decision.REJECT
         return Decision.INCOMPLETE if self.findings else Decision.ACCEPT
-
-
-def exit_status(verdicts: Iterable[Verdict]) -> Exit:
-    """A subset passes without being accepted, as long as something in it was judged."""
-    status = Exit.PASSED
-    for verdict in (verdict for verdict in verdicts if verdict.decision is not Decision.ACCEPT):
-        if verdict.decision is Decision.REJECT or not (verdict.excerpt and verdict.excerpt.subset):
-            return Exit.REJECTED
-        if not verdict.excerpt.compared:
-            status = Exit.NOTHING_SELECTED
-    return status
 
 
 def worst_first(verdicts: Iterable[Verdict]) -> list[Verdict]:

@@ -15,7 +15,8 @@ from pytest_gpuaccept.errors import Exit, InputError
 from pytest_gpuaccept.model.findings import FAILED_TEST, SETUP, UNTESTED, Finding, Kind, error
 from pytest_gpuaccept.model.record import Status
 from pytest_gpuaccept.model.record_schema import CauseEntry, FindingEntry
-from pytest_gpuaccept.model.verdict import Decision, Verdict, exit_status, overall
+from pytest_gpuaccept.model.result import RunResult
+from pytest_gpuaccept.model.verdict import Decision
 from pytest_gpuaccept.plugin import given_options, is_dry, without_collections
 from pytest_gpuaccept.plugin.interrupts import handle_interrupts
 from pytest_gpuaccept.plugin.log import Log
@@ -67,7 +68,9 @@ class Controller:
         self._statuses: dict[str, Status] = {}
         self._interrupted = self._internal_error = False
         self._uncollected: list[str] = []
-        self._verdicts: list[Verdict] = []
+        self._result: RunResult | None = None
+        self._shown: set[str] = set()
+        """The details of the findings that a failed item has printed."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -97,7 +100,13 @@ class Controller:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # pytest and xdist also stop for -x and for collection errors this way, with subclasses.
         stopped = excinfo.errisinstance(KeyboardInterrupt) and excinfo.type is not KeyboardInterrupt
-        self._interrupted |= not stopped or "keyboard" in str(excinfo.value)
+        self._interrupted |= not stopped
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._interrupted |= (
+            getattr(node, "workeroutput", {}).get("exitstatus") == pytest.ExitCode.INTERRUPTED
+        )
 
     def pytest_internalerror(self) -> None:
         self._internal_error = True
@@ -105,6 +114,7 @@ class Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._bar:
             self._bar.clear()
+        self._shown.update(getattr(report, "gpuaccept_shown", ()))
         info = self.service.selected.get(report.nodeid)
         if info is None or self._statuses.get(report.nodeid) is Status.FAILED:
             return
@@ -150,21 +160,14 @@ class Controller:
             return [_as_untested(stopped("nothing was checked"))], None
         return [], None
 
-    def _decision(self) -> Decision:
-        return overall(terminal.with_cluster(self._verdicts, self.service.session.cluster))
-
-    def _status(self) -> Exit:
+    def _status(self, result: RunResult) -> Exit:
+        """The result's status. A subset passes only if an item did, and none that was selected is untested."""
         statuses = set(self._statuses.values())
-        decision = self._decision()
-        if decision is Decision.REJECT or Status.FAILED in statuses:
+        if result.decision is Decision.REJECT or Status.FAILED in statuses:
             return Exit.REJECTED
-        if Status.PASSED not in statuses or exit_status(self._verdicts) is Exit.NOTHING_SELECTED:
+        if Status.PASSED not in statuses:
             return Exit.NOTHING_SELECTED
-        # Only a subset may pass without being accepted: a whole node was asked for otherwise.
-        short = Status.UNTESTED in statuses or (
-            decision is Decision.INCOMPLETE and not self.service.session.subset
-        )
-        return Exit.REJECTED if short else Exit.PASSED
+        return result.status or (Exit.REJECTED if Status.UNTESTED in statuses else Exit.PASSED)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
@@ -178,10 +181,10 @@ class Controller:
         if not findings:
             ours.settle()  # the health checks after the load may still run, with no item waiting for them
         try:
-            self._verdicts = ours.finish(findings, self._interrupted)
-            session.exitstatus = int(status or self._status())
-            decision = self._decision()
-            line = terminal.last_line(self._verdicts, ours.options.report, ours.cluster)
+            self._result = result = ours.finish(findings, self._interrupted)
+            session.exitstatus = int(status or self._status(result))
+            decision = result.decision
+            line = terminal.last_line(result.nodes, ours.options.report, result.cluster)
         except InputError as problem:
             session.exitstatus = int(Exit.BAD_INPUT)
             decision, line = Decision.INCOMPLETE, f"INCOMPLETE: {problem}"
@@ -198,16 +201,16 @@ class Controller:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = [f"warning: {printable(note)}" for note in self.service.session.notes]
-        if len(self._verdicts) == 1:  # what stands against the node, and no item of this run has shown
-            told = "\n".join(report.longreprtext for report in terminalreporter.stats.get("failed", ()))
-            standing = [finding for finding in self._verdicts[0].failures if finding.headline not in told]
+        if (result := self._result) and len(result.nodes) == 1:
+            # What stands against the node, and no item of this run has shown.
+            standing = [f for f in result.nodes[0].failures if f.carried or f.detail not in self._shown]
             rerun = rerun_command(self._config, self.service.session.options, self.service, standing, None)
             lines += terminal.explain(
                 standing, rerun if any(f.tasks for f in standing) else None
             ).splitlines()
-        if self._verdicts:
+        if result:
             lines += map(printable, self.service.session.judged_as())
-            lines += terminal.overview(self._verdicts, self.service.session.cluster)
+            lines += terminal.overview(result.nodes, result.cluster)
         lines += map(printable, self.service.session.outputs)
         if lines:
             terminalreporter.section("gpuaccept")
@@ -216,9 +219,9 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_json_modifyreport(self, json_report: dict[str, Any]) -> None:
-        if self._verdicts:
+        if self._result:
             json_report["gpuaccept"] = {
-                "verdict": overall(self._verdicts).value,
+                "verdict": self._result.decision.value,
                 "nodes": [
                     {
                         "node": v.node,
@@ -230,6 +233,6 @@ class Controller:
                         "causes": plain(entries(v.causes, CauseEntry)),
                         "not_checked": v.unchecked,
                     }
-                    for v in self._verdicts
+                    for v in self._result.verdicts
                 ],
             }

@@ -177,6 +177,10 @@ class Items:
             if status is Said.FINDINGS and result:
                 vars(report)["gpuaccept_reason"] = result.findings[0].headline
                 vars(report)["gpuaccept_detail"] = result.findings[0].detail
+                vars(report)["gpuaccept_shown"] = [finding.detail for finding in result.findings]
+            elif stated:
+                shown = error_finding(item.name, vars(report)["gpuaccept_reason"], named, None)
+                vars(report)["gpuaccept_shown"] = [shown.detail]
             status = status if categories else Said.ASSERTION if stated else Said.EXCEPTION
         elif report.skipped and result and result.skip:
             status = Said.DOES_NOT_APPLY

@@ -100,13 +100,16 @@ def _baseline(file: schema.RecordSummary) -> BaselineUsed:
 
 
 def _finding(entry: schema.FindingEntry, file: schema.RecordSummary) -> Finding:
+    name = entry.name or ("" if entry.metric else untyped.name_in(entry.detail))
     if entry.kind:
-        return converted(msgspec.structs.replace(entry, by_rule=bool(entry.by_rule)), Finding)
+        return converted(msgspec.structs.replace(entry, by_rule=bool(entry.by_rule), name=name), Finding)
     finding = untyped.typed(entry.category, entry.detail, entry.headline, entry.target, entry.metric)
     inventory = _inventory(file)
     part = inventory.part(entry.target) if inventory else None
     by_rule = finding.by_rule if entry.by_rule is None else entry.by_rule
-    return replace(finding, evidence=entry.evidence, by_rule=by_rule, part_id=part.id if part else "")
+    return replace(
+        finding, evidence=entry.evidence, by_rule=by_rule, part_id=part.id if part else "", name=name
+    )
 
 
 def stated_verdict(file: schema.RecordSummary, path: Path) -> Verdict:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pytest_gpuaccept.catalog.benchmark import Shared, Stage
 from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.measure.traits import traits
-from pytest_gpuaccept.model.findings import CORRUPTION, Finding, Kind, error
+from pytest_gpuaccept.model.findings import CORRUPTION, NOT_RUN, Finding, Kind, error
 from pytest_gpuaccept.model.metrics import NODE, Load, TaskKey
 from pytest_gpuaccept.model.names import without_rank
 from pytest_gpuaccept.model.record import Record
@@ -90,6 +90,11 @@ def typed(
         rule=ruled[1] or ruled[2] or ruled[3] if ruled else None,
         summary=summary,
     )
+
+
+def name_in(detail: str) -> str:
+    """The ``name`` of a finding that was stored without one."""
+    return NOT_RUN.name if detail == NOT_RUN.detail else detail.partition("(")[0].removesuffix("_untested")
 
 
 def _with_loads(record: Record) -> None:

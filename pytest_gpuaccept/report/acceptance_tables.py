@@ -11,14 +11,15 @@ from datetime import datetime, timezone
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.model.fabric import Cluster
 from pytest_gpuaccept.model.findings import Finding
-from pytest_gpuaccept.model.verdict import Decision, Verdict, overall
+from pytest_gpuaccept.model.result import RunResult
+from pytest_gpuaccept.model.verdict import Decision, Verdict
 from pytest_gpuaccept.readers.cluster_record import digest_of
 from pytest_gpuaccept.report import cluster_figures
 from pytest_gpuaccept.report.acceptance import NOT_RECORDED, NodeRecord, checksums, node_records
 from pytest_gpuaccept.report.cluster_terminal import beyond_causes, cause_text
 from pytest_gpuaccept.report.headline import Figure, Flag, over_nodes
 from pytest_gpuaccept.report.parts import ADAPTER, GPU, HOST, is_return, returns
-from pytest_gpuaccept.report.terminal import cluster_state, headline, levels, with_cluster
+from pytest_gpuaccept.report.terminal import cluster_state, headline, levels
 from pytest_gpuaccept.wording import counted, some
 
 _MOST_NAMED = 8
@@ -83,7 +84,7 @@ class Acceptance:
     def __init__(self, verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> None:
         self.nodes, self._cluster = node_records(verdicts, cluster), cluster
         self.written = written_now()
-        self.decision = overall(with_cluster(verdicts, cluster))
+        self.decision = RunResult(verdicts, cluster).decision
         self.headline = headline([node.verdict for node in self.nodes], cluster)
         self.level = levels(verdicts).strip()
         self._folder, self.checksums = checksums(self.nodes, cluster.verdict.record if cluster else None)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pytest_gpuaccept.model.findings import Finding
 from pytest_gpuaccept.model.metrics import NODE, is_finite
 from pytest_gpuaccept.model.names import without_rank
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.model.verdict import Decision, Verdict, overall
 from pytest_gpuaccept.report.headline import over_nodes
 from pytest_gpuaccept.report.tables import MOST_NODES, columns, table
@@ -229,15 +230,6 @@ def _decision(verdicts: Sequence[Verdict]) -> str:
     return printable(f"{word.value} {len(named)} of {len(verdicts)} nodes{names}")
 
 
-def with_cluster(verdicts: Sequence[Verdict], cluster: Cluster | None) -> list[Verdict]:
-    """All the verdicts that decide a run."""
-    return [*verdicts, cluster.verdict] if cluster else [*verdicts]
-
-
-def _cluster_decides(verdicts: Sequence[Verdict], cluster: Cluster) -> bool:
-    return overall(with_cluster(verdicts, cluster)) is not overall(verdicts)
-
-
 def _cluster_decision(verdicts: Sequence[Verdict], cluster: Verdict) -> str:
     """What takes the place of the nodes' decision where the cluster's is worse."""
     accepted = overall(verdicts) is Decision.ACCEPT
@@ -260,12 +252,13 @@ def cluster_state(verdicts: Sequence[Verdict], cluster: Cluster) -> str:
 
 def headline(verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> str:
     """The decision, what it rests on, and how many findings were waived."""
-    if cluster and _cluster_decides(verdicts, cluster):
+    result = RunResult(verdicts, cluster)
+    if cluster and result.decision is not overall(verdicts):
         decision, aside = _cluster_decision(verdicts, cluster.verdict), ""
     else:
         decision = _decision(verdicts)
         aside = f". Cluster: {cluster_state(verdicts, cluster)}" if cluster else ""
-    waived = sum(len(verdict.waived) for verdict in with_cluster(verdicts, cluster))
+    waived = sum(len(verdict.waived) for verdict in result.verdicts)
     return decision + f"; {counted(waived, 'finding')} waived" * bool(waived) + aside
 
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.evaluate.assessment import Assessment
@@ -17,15 +17,12 @@ from pytest_gpuaccept.model.findings import Finding, Kind, Severity, distinct, e
 from pytest_gpuaccept.model.metrics import NODE, TaskKey, Values
 from pytest_gpuaccept.model.names import without_rank
 from pytest_gpuaccept.model.record import Outcome, Status
-from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.rules.baseline import Baseline
 from pytest_gpuaccept.rules.checks import Check
 from pytest_gpuaccept.rules.judge import has_values
 from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.session.summary import Summary
-
-if TYPE_CHECKING:
-    from pytest_gpuaccept.model.fabric import Cluster
 
 
 class EntryKind(Enum):
@@ -115,8 +112,6 @@ class Session(ABC):
         self.outputs: list[str] = []
         """Lines on the files that were written, beyond the report."""
         self.subset = False
-        self.cluster: Cluster | None = None
-        """The verdict on the cluster, which only recorded results can have."""
 
     def judged_as(self) -> list[str]:
         """A line that names the baseline's variant, for a run that has one."""
@@ -143,7 +138,7 @@ class Session(ABC):
         """Take the end of a site check, or of an item of ours that broke. None clears an earlier one."""
 
     @abstractmethod
-    def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> list[Verdict]:
+    def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> RunResult:
         """Stop, judge, and write every output. ``findings`` are about the run itself."""
 
     @abstractmethod

@@ -29,6 +29,7 @@ from pytest_gpuaccept.model.findings import Finding
 from pytest_gpuaccept.model.metrics import NODE, Fault, Measurement, TaskKey
 from pytest_gpuaccept.model.record import Outcome
 from pytest_gpuaccept.model.record_schema import InventoryEntry, converted
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.model.trials import Trial
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.report.autotune import write_autotune
@@ -354,7 +355,7 @@ class LiveSession(Session):
             time.monotonic() - self._start, forecast.remaining(waiting, running, self._expected), names
         )
 
-    def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> list[Verdict]:
+    def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> RunResult:
         self._ending, self._interrupted = True, interrupted
         # What the load so far has done to the hardware is still worth a look, and a rerun would not see it.
         self._scheduler.drop_load()
@@ -386,7 +387,7 @@ class LiveSession(Session):
             with replacing(evidence_path(report)) as stream:
                 stream.buffer.write(evidence)
             self.outputs.append(f"Evidence for the vendor: {evidence_path(report)}")
-        return [verdict]
+        return RunResult([verdict], subset=self.subset)
 
     def close(self) -> None:
         self._scheduler.close()

@@ -17,7 +17,7 @@ from pytest_gpuaccept.evaluate.waiving import waiver_notes
 from pytest_gpuaccept.model.findings import Finding
 from pytest_gpuaccept.model.metrics import NODE, Expected
 from pytest_gpuaccept.model.record import Outcome
-from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.readers.cluster_record import recorded_cluster
 from pytest_gpuaccept.readers.recorded import Recorded
 from pytest_gpuaccept.readers.run_record import RunSetup
@@ -83,7 +83,7 @@ class ReplaySession(Session):
         load_plugins(options.plugin)
         registry.close()
         variants, recorded = variants_by_setup(options), Recorded([options.results], with_logs=True)
-        self.cluster, notes = recorded_cluster([options.results])
+        self._cluster, notes = recorded_cluster([options.results])
         self.notes += [*recorded.notes, *notes]
         waivers = read_waivers(options.waivers)
         self._replay = replay = Replay(recorded, options.count, options.level, waivers=waivers)
@@ -176,10 +176,9 @@ class ReplaySession(Session):
     def _is_chosen(self, check: Check, node: str) -> bool:
         return Entry(EntryKind.RULE, check.rule.name, check.target, node) in self._chosen
 
-    def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> list[Verdict]:
+    def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> RunResult:
         common = [*findings, *outcome_findings(self._outcomes.values())]
         verdicts = self._replay.verdicts(lambda node: common, chosen=self._is_chosen)
-        self.subset |= all(verdict.excerpt and verdict.excerpt.subset for verdict in verdicts)
         self.notes += waiver_notes(self._replay.waivers, verdicts)
-        write_outputs(self.options.report, self.options.output, verdicts, self.cluster)
-        return verdicts
+        write_outputs(self.options.report, self.options.output, verdicts, self._cluster)
+        return RunResult(verdicts, self._cluster, self.subset)

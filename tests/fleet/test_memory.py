@@ -14,10 +14,10 @@ from support import eventually
 from pytest_gpuaccept.evaluate.replay import as_stated
 from pytest_gpuaccept.evaluate.verdict import rejection
 from pytest_gpuaccept.fleet.memory import Memory
-from pytest_gpuaccept.fleet.outcome import NOT_RUN, with_findings
+from pytest_gpuaccept.fleet.outcome import with_findings
 from pytest_gpuaccept.fleet.wire import Listener
 from pytest_gpuaccept.hardware.devices import Inventory
-from pytest_gpuaccept.model.findings import error
+from pytest_gpuaccept.model.findings import NOT_RUN, error
 from pytest_gpuaccept.model.metrics import Measurement, TaskKey
 from pytest_gpuaccept.model.record import Record
 from pytest_gpuaccept.readers.recorded import Recorded

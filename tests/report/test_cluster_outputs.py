@@ -19,6 +19,7 @@ from pytest_gpuaccept.commands.shared import conclude
 from pytest_gpuaccept.evaluate.verdict import rejection
 from pytest_gpuaccept.model.fabric import Trial, Work
 from pytest_gpuaccept.model.findings import Severity, untested
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.report.acceptance_tables import Acceptance
 from pytest_gpuaccept.report.cluster_figures import figures
@@ -33,7 +34,7 @@ ONE_BAD = [*passed(NODES[:3]), rejection(NODES[3], BETWEEN)]
 @pytest.fixture
 def said(capsys):
     def said(verdicts, cluster):
-        status = conclude(verdicts, Path("r.json"), cluster=cluster)
+        status = conclude(RunResult(verdicts, cluster), Path("r.json"))
         return status, capsys.readouterr().out.splitlines()
 
     return said

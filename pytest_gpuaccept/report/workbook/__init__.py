@@ -7,10 +7,10 @@ from typing import Any, TextIO
 import xlsxwriter
 
 from pytest_gpuaccept.model.fabric import Cluster
+from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.model.verdict import Decision, Verdict
 from pytest_gpuaccept.report.acceptance_tables import Acceptance, Section
 from pytest_gpuaccept.report.flat import DIAGNOSIS, metric_names, rows
-from pytest_gpuaccept.report.terminal import with_cluster
 from pytest_gpuaccept.report.workbook.book import LINE, Book, height
 from pytest_gpuaccept.report.workbook.front import write_front
 
@@ -78,7 +78,7 @@ def write_xlsx(stream: TextIO, verdicts: Sequence[Verdict], cluster: Cluster | N
     with xlsxwriter.Workbook(stream.buffer, {"constant_memory": True}) as workbook:
         book = Book(workbook, record.written)
         _nodes_sheet(book, verdicts)
-        _section_sheet(book, _causes(with_cluster(verdicts, cluster)))
+        _section_sheet(book, _causes(RunResult(verdicts, cluster).verdicts))
         _section_sheet(book, record.warnings())
         write_front(book, record)
         for section in (record.to_return(), record.waived(), record.every_part(), record.runs()):
