@@ -89,12 +89,14 @@ def node(bare_node):
 def shell(tmp_path, request):
     """On the simulated node if the test has one, else on this machine."""
     (tmp_path / "work").mkdir()
-    simulated = "bare_node" in request.fixturenames
-    return Shell(tmp_path / "work", request.getfixturevalue("bare_node") if simulated else None, afresh=False)
+    node = request.getfixturevalue("bare_node") if "bare_node" in request.fixturenames else None
+    return Shell(tmp_path / "work", node, afresh=bool(request.node.get_closest_marker("end_to_end")))
 
 
 def pytest_itemcollected(item):
     """The fast tier has the tests that start no process of the product's and import no torch."""
+    if "sshd" in item.fixturenames:
+        item.add_marker("system")
     folder = item.path.relative_to(TESTS).parts[0]
     if (
         folder in FAST

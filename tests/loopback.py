@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support import TESTS, eventually
+from support import ROOT, TESTS, eventually
 
 NODES = ("n1", "n2", "n3")
 PATH = f"{os.environ['PATH']}:/usr/sbin"
@@ -40,7 +40,7 @@ def write_command(folder):
     path.write_text(
         f"""#!/bin/sh
 node=${{SLURMD_NODENAME:-$LOOPBACK_NODE}}
-export GPUACCEPT_LOCK={folder}/$node.lock GLOO_SOCKET_IFNAME=lo PYTHONPATH={TESTS} OMP_WAIT_POLICY=passive
+export GPUACCEPT_LOCK={folder}/$node.lock GLOO_SOCKET_IFNAME=lo PYTHONPATH={TESTS}:{ROOT} OMP_WAIT_POLICY=passive
 echo "$node $$" >> {folder}/started
 [ ! -e "{folder}/$node.sh" ] || . "{folder}/$node.sh"
 exec {sys.executable} -m pytest_gpuaccept "$@"

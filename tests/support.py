@@ -93,8 +93,8 @@ class Ran:
 class Shell:
     """A working directory and an environment.
 
-    Without ``afresh``, ``gate``, ``gpuaccept`` and ``module`` fork from a warm Python. That is for tests,
-    and never for timing a command.
+    Without ``afresh``, ``gate``, ``gpuaccept`` and ``module`` fork from a warm Python, and a simulated node's
+    work runs in threads. That is for tests of decisions, and never for timing a command.
     """
 
     def __init__(self, folder, node=None, afresh=True):
@@ -151,7 +151,8 @@ class Shell:
         # A warm Python would not pay for one test, and xdist would give its workers the wrong sys.path.
         if self.afresh or usual != self._usual or {"-n", "-p"} <= set(words):
             return self.python("-m", *words)
-        return Ran(warm_python.run(list(map(str, words)), self.folder, self.env, 500), self.folder)
+        env = {**self.env, "SIMULATED_INLINE": "1"}
+        return Ran(warm_python.run(list(map(str, words)), self.folder, env, 500), self.folder)
 
     def offline(self, *words):
         """A command that measures nothing, in this process, which saves starting Python."""

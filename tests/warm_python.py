@@ -1,7 +1,6 @@
 """``python -m MODULE``, forked from a Python that has already imported pytest and the package.
 
 Those imports are about half of a short run. Each run still has its own process, session, folder and environment.
-The product's fork servers would each start a Python too, so a run has two spare copies of itself to stand in.
 """
 
 import atexit
@@ -17,7 +16,6 @@ import subprocess
 import sys
 import threading
 import traceback
-from types import SimpleNamespace
 
 _PRELOADED = ("plugin", "session", "commands", "readers", "report")
 _MESSAGE_BYTES = 2**17
@@ -85,73 +83,9 @@ class _Server:
         self._process.wait()
 
 
-class _Spare:
-    """A process that waits to become one of the product's fork servers. It answers as a ``Popen`` does."""
-
-    def __init__(self):
-        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._reaping = threading.Lock()  # a run's threads kill and wait at once, and only one can reap
-        self.pid, self._ended = os.fork(), False
-        if self.pid == 0:
-            try:
-                self._socket.close()
-                self._wait_for_orders(theirs)
-            finally:
-                os._exit(0)
-        theirs.close()
-
-    @staticmethod
-    def _wait_for_orders(orders):
-        from pytest_gpuaccept.measure.fork_server import serve_controller
-
-        os.setsid()
-        _silence()
-        request, (control,), _, _ = socket.recv_fds(orders, _MESSAGE_BYTES, 1)
-        _take_on(*pickle.loads(request))
-        serve_controller(control)
-
-    def start(self, env, pass_fds, **_):
-        request = (os.getcwd(), env, [os.path.abspath(entry) for entry in sys.path])
-        with self._socket:
-            socket.send_fds(self._socket, [pickle.dumps(request)], pass_fds)
-        return self
-
-    def poll(self, flags=os.WNOHANG):
-        with self._reaping:
-            self._ended = self._ended or os.waitpid(self.pid, flags)[0] != 0
-            return 0 if self._ended else None
-
-    def wait(self):
-        self.poll(0)
-
-    def kill(self):
-        with self._reaping:
-            if not self._ended:
-                os.kill(self.pid, signal.SIGKILL)
-
-
-def _lend_spares():
-    """Fork them now, while this process has no threads and knows nothing of the run."""
-    from pytest_gpuaccept.measure import children
-
-    spares = [_Spare(), _Spare()]
-
-    def start(command, **options):
-        return spares.pop().start(**options) if spares else subprocess.Popen(command, **options)
-
-    children.subprocess = SimpleNamespace(Popen=start, DEVNULL=subprocess.DEVNULL)
-
-
 def _silence():
     for stream in (1, 2):
         os.dup2(0, stream)  # the input is /dev/null
-
-
-def _take_on(folder, env, path):
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(env)
-    sys.path[:] = path
 
 
 def _preload():
@@ -182,8 +116,10 @@ def _run_as_main(words, folder, env, output):
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    _lend_spares()
-    _take_on(folder, env, [folder, *sys.path[1:]])
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.path[0] = folder
     sys.argv = words
     gc.set_threshold(100_000)  # a run is too short for collections to pay
     gc.enable()

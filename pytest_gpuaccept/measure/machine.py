@@ -6,10 +6,11 @@ need no subclass: they are reached through the library path and ``GPUACCEPT_HOST
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pytest_gpuaccept.hardware.devices import ProcessLimits
 from pytest_gpuaccept.hardware.process_limits import process_limits
+from pytest_gpuaccept.measure.children import ForkServer
 from pytest_gpuaccept.measure.run import Job, perform
 from pytest_gpuaccept.model.metrics import Measurement
 
@@ -40,6 +41,10 @@ class Machine:
 
     def process_limits(self) -> ProcessLimits:
         return process_limits()
+
+    def fork_server(self, modules: Sequence[str] = ()) -> ForkServer:
+        """A new source of the children that read and load this machine."""
+        return ForkServer(modules)
 
     def preloaded(self, with_torch: bool, imports: Iterable[str] = ()) -> list[str]:
         """The modules that a fork server imports once, for all its children."""

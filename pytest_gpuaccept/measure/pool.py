@@ -73,7 +73,7 @@ class WorkerPool:
             if self._closed or (self._aborted and process is not Process.LIGHT):
                 raise ChildLost("the run has ended")
             if light not in self._fork_servers or not self._fork_servers[light].alive:
-                self._fork_servers[light] = ForkServer()
+                self._fork_servers[light] = self.machine.fork_server()
             return self._fork_servers[light]
 
     def call(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:

@@ -26,7 +26,8 @@ def open_session(options: RunOptions, dry: bool = False, machine: Machine | None
         raise InputError(f"measuring needs Linux, and this is {sys.platform}; --gpu-results works here")
     from pytest_gpuaccept.measure.children import DISCOVERY_IMPORTS, ForkServer
 
-    fork_server = ForkServer(DISCOVERY_IMPORTS)  # it starts while this process imports the rest
+    start = machine.fork_server if machine else ForkServer
+    fork_server = start(DISCOVERY_IMPORTS)  # it starts while this process imports the rest
     from pytest_gpuaccept.session.live import LiveSession
 
     return LiveSession(options, fork_server, dry, machine)

@@ -3,9 +3,12 @@
 import shlex
 import sys
 
+import pytest
 from loopback import Slurm, installed
 from simulated.node import T4, Node
 from support import ROOT, eventually
+
+pytestmark = pytest.mark.system
 
 SCRIPT = ROOT / "deploy" / "slurm" / "gpuaccept-health.sh"
 

@@ -14,6 +14,8 @@ from loopback import installed, write_command
 from namespaces import NODES, RAILS, TOPOLOGY, Network, permitted
 from support import TESTS
 
+pytestmark = pytest.mark.system
+
 RAIL_MBIT = 480
 
 

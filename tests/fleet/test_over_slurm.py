@@ -4,6 +4,8 @@ import pytest
 from loopback import Slurm, installed
 from support import ROOT, eventually
 
+pytestmark = pytest.mark.system
+
 SCRIPT = ROOT / "deploy" / "slurm" / "gpuaccept-health.sh"
 
 

@@ -34,7 +34,7 @@ def kubernetes(shell, monkeypatch):
     return Kubernetes([], "test", job_template(None, "gpuaccept:1", 0, host_network=True))
 
 
-@pytest.mark.parametrize("name", ["slurm", "kubernetes"])
+@pytest.mark.parametrize("name", [pytest.param("slurm", marks=pytest.mark.system), "kubernetes"])
 def test_a_set_starts_whole_and_meets(name, request, shell):
     launcher, replies = request.getfixturevalue(name), []
     address = launcher.address("n1")

@@ -6,6 +6,8 @@ import sys
 import pytest
 from loopback import Slurm, installed
 
+pytestmark = pytest.mark.system
+
 # It stands in for the agent, and notes what Slurm says of the step that it runs in.
 STEP = "#!/bin/sh\nscontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID > {}/$SLURMD_NODENAME.step\n"
 HARDWARE = "Sockets=2 CoresPerSocket=16 ThreadsPerCore=2 RealMemory=4000"

@@ -46,6 +46,7 @@ def test_low_power_and_a_slow_phase_only_warn(bare_node, shell):
     }
 
 
+@pytest.mark.end_to_end
 def test_an_interrupt_keeps_the_phases_that_ended(bare_node, shell):
     bare_node.build(2).during("burn-in/host-copy", "*", hang=True)
     process = shell.start_gate(*BURN)

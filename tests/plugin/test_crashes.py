@@ -4,6 +4,8 @@ import signal
 import pytest
 from support import alive, eventually
 
+pytestmark = pytest.mark.end_to_end
+
 QUICK = ("--gpu-baseline=a100.yaml", "--gpu-level=quick")
 
 

@@ -79,6 +79,7 @@ def test_some_devices_by_number_and_uuid(node, shell):
     assert "names 9 which is not here" in shell.gate(*QUICK, "--gpu-devices=9").details
 
 
+@pytest.mark.end_to_end
 def test_a_driver_that_hangs_is_a_rejection(node, shell):
     node.system(init="hang")
     node.write("discovery_seconds", 1)

@@ -124,8 +124,8 @@ def test_no_load_is_put_on_a_busy_gpu(node, shell):
     assert not [key for key, target in node.ran() if target == "gpu3" or key.startswith("nccl")]
 
 
+@pytest.mark.end_to_end
 def test_the_health_level_puts_no_load_and_imports_no_torch(node, shell):
-    shell.afresh = True
     shell.write("torch.py", "import pathlib\npathlib.Path(__file__).with_name('imported').touch()")
     assert shell.gate("--gpu-level=health").accepted
     assert (node.ran(), (shell.folder / "imported").exists()) == ([], False)

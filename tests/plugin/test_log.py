@@ -30,6 +30,7 @@ def test_a_health_run_is_short_and_names_its_level(node, shell):
     assert max(map(len, shell.gpuaccept("list").output.splitlines()[1:])) <= 100
 
 
+@pytest.mark.end_to_end
 def test_workers_and_site_checks_get_their_lines_and_a_port_its_name(bare_node, shell):
     bare_node.build(2).infiniband().port(5, rate="100 Gb/sec (2X HDR)")
     ran = shell.gpuaccept(*HEALTH, shell.write("test_site.py", SITE), "-n2", "-rfs")

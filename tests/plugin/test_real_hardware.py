@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.end_to_end
+
 
 def test_the_cpu_is_accepted_and_a_raised_figure_rejects_it(shell):
-    shell.afresh = True
     ran = shell.gate("--gpu-baseline=cpu.yaml")
     assert (ran.status, ran.accepted) == (0, True)
     assert "N/A" not in list(ran.row.values())[5:]

@@ -143,6 +143,7 @@ def test_an_absent_health_value_is_no_evidence(shell):
     assert rows[2]["diagnosis/issue_details"] == "gpu-health/ecc_uncorrectable:0_miss"
 
 
+@pytest.mark.end_to_end
 def test_further_outputs_and_pytests_own_junit_carry_the_categories(shell, contract_options):
     shell.gate(
         *contract_options, "--gpu-output=a.html", "--gpu-output=b.xml", "--junitxml=own.xml", "-n", "2"

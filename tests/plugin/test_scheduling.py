@@ -4,6 +4,8 @@ import pytest
 from simulated.overlaps import KILLER, forbidden_overlaps, overlapping, spans
 from support import eventually
 
+pytestmark = pytest.mark.end_to_end
+
 QUICK = ("--gpu-baseline=a100.yaml", "--gpu-level=quick")
 
 

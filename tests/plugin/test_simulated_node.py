@@ -16,8 +16,8 @@ def test_items_are_collected_for_each_device_and_nothing_is_written(node, shell)
     assert (list(shell.folder.iterdir()), node.ran()) == ([], [])
 
 
+@pytest.mark.end_to_end
 def test_a_healthy_node_is_accepted_and_each_benchmark_runs_once(node, shell):
-    shell.afresh = True
     node.infiniband()
     ran = shell.gate()
     assert (ran.status, ran.accepted, ran.details) == (0, True, "N/A")
@@ -55,6 +55,7 @@ def test_one_slow_gpu_is_named_and_the_rerun_command_works(node, shell):
     assert shell.python("-m", *shlex.split(command)).accepted
 
 
+@pytest.mark.end_to_end
 def test_the_report_is_the_same_with_and_without_workers(bare_node, shell):
     bare_node.build(4).during("gemm-flops/FP16_TC", "gpu2", scale={"FP16_TC": 0.5})
     alone, shared = shell.gate(*QUICK), shell.gate(*QUICK, "-n", "3")

@@ -241,6 +241,7 @@ def test_hostile_serials_and_reasons_stay_text_in_the_workbook_and_the_markdown(
         assert len({line.count("|") for line in section.splitlines()} - {0}) <= 1
 
 
+@pytest.mark.system
 def test_the_page_prints_whole_and_keeps_hostile_text(hostile, recorded, written, need):
     need(chromium(), "Chromium")
     with opened(written("html", *hostile, *(recorded(f"n{n}") for n in range(40)))) as page:

@@ -188,6 +188,7 @@ def test_a_scan_in_which_everything_failed_is_drawn():
     assert pairs.svg.count('class="lost"><title>') == 8
 
 
+@pytest.mark.system
 def test_the_page_draws_the_fabric_and_hostile_names_stay_text(written, need):
     need(chromium(), "Chromium")
     nodes, adapter = list(HOSTILE), "<img src=x onerror=alert(1)>"

@@ -6,6 +6,8 @@ from support import EXAMPLE, HOSTILE
 
 from pytest_gpuaccept.wording import printable
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(autouse=True)
 def _browser(need):

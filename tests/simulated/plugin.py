@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from pytest_gpuaccept.catalog.registry import declarations
 from pytest_gpuaccept.hardware.process_limits import unusable_adapters
 from pytest_gpuaccept.measure.plan import make_task
 from pytest_gpuaccept.model.metrics import Better, Fault, Measurement, Reading
+from pytest_gpuaccept.plugin import given_options
+from simulated.inline import InlineServer
 from simulated.measured import real_figure
 from simulated.node import Node
 
@@ -77,7 +80,7 @@ def simulate(job, really):
             "time": time.monotonic(),
         }
         with Path(node.root, "events.jsonl").open("a") as events:
-            events.write(json.dumps({**event, "pid": pid or os.getpid()}) + "\n")
+            events.write(json.dumps({**event, "pid": pid or threading.get_native_id()}) + "\n")
 
     if benchmark.subject is Subject.HEALTH:  # these are real, over the stub library and the sysfs tree
         return really(job)
@@ -118,7 +121,8 @@ def simulate(job, really):
 
 
 class SimulatedMachine(Machine):
-    def __init__(self):
+    def __init__(self, inline=False):
+        self.inline = inline
         self.discovery_seconds = _number("discovery_seconds", self.discovery_seconds)
 
     def process_limits(self):
@@ -133,6 +137,9 @@ class SimulatedMachine(Machine):
             unusable_adapters=unusable_adapters(root / "dev/infiniband") if stated else {},
         )
 
+    def fork_server(self, modules=()):
+        return InlineServer() if self.inline else super().fork_server(modules)
+
     def preloaded(self, with_torch, imports=()):
         return [__name__, *super().preloaded(with_torch=False)]
 
@@ -140,5 +147,13 @@ class SimulatedMachine(Machine):
         return simulate(job, super().perform)
 
 
-def pytest_gpuaccept_machine():
-    return SimulatedMachine()
+def _needs_children(config):
+    """Whether the run has work that crashes, hangs or is real, which a thread cannot contain."""
+    script = Node(os.environ["SIMULATED_NODE"]).script
+    behaviours = [*script.values(), *(each.get("second", {}) for each in script.values())]
+    scripted = any(each.keys() & {"hang", "signal", "real"} for each in behaviours)
+    return scripted or bool(given_options(config)["plugin"])
+
+
+def pytest_gpuaccept_machine(config):
+    return SimulatedMachine(inline="SIMULATED_INLINE" in os.environ and not _needs_children(config))

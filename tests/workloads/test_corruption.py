@@ -376,6 +376,7 @@ def test_a_burn_in_on_the_cpu(shell):
     assert ran.row["burn-in/seconds:0"] >= 2
 
 
+@pytest.mark.end_to_end
 def test_an_interrupt_keeps_what_the_burn_in_measured(shell):
     watcher = """
 from pathlib import Path
