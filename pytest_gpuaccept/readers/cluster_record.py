@@ -50,6 +50,12 @@ def read_cluster_file(path: Path) -> schema.ClusterFile:
         ) from None
 
 
+def has_cluster_row(report: Path) -> bool:
+    """Whether a flat report has its cluster record beside it, and that does not accept the cluster."""
+    file = read_cluster_file(path) if os.path.isfile(path := cluster_path(report)) else None
+    return bool(file and file.verdict is not Decision.ACCEPT and file.report_sha256 == digest_of(report))
+
+
 def _findings(entries: list[FindingEntry]) -> list[Finding]:
     return [converted(entry, Finding) for entry in entries]
 

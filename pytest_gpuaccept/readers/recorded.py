@@ -20,10 +20,12 @@ from pytest_gpuaccept.files.json_stream import json_values
 from pytest_gpuaccept.files.layout import ARCHIVED_RECORD, READABLE
 from pytest_gpuaccept.files.spreadsheet import csv_rows, unguarded, with_decimal_points
 from pytest_gpuaccept.files.text import decimal, read_lines
+from pytest_gpuaccept.model.fabric import CLUSTER
 from pytest_gpuaccept.model.metrics import Ranges
 from pytest_gpuaccept.model.record_schema import RecordSummary
 from pytest_gpuaccept.model.table import ABSENT, NOT_FINITE, Floats, Row, Table
 from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.readers.cluster_record import has_cluster_row
 from pytest_gpuaccept.readers.flat_report import flat_verdict, merged
 from pytest_gpuaccept.readers.makeup import NCCL, Makeup, makeup
 from pytest_gpuaccept.readers.nccl_between import (
@@ -231,6 +233,8 @@ class Recorded:
             if not isinstance(content, dict):
                 found = json.dumps(content)[:40]
                 raise InputError(f"{place}: expected an object with a node's metrics, found {found}")
+            if second and content.get("index") == CLUSTER and has_cluster_row(source.path):
+                continue  # the cluster record says more. Without that, the row still rejects.
             if is_record(content):
                 node = self._of_record(content, source.path, place)
             else:

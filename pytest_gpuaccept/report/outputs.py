@@ -29,8 +29,12 @@ FORMATS = {
     ".prom": ("prometheus", "write_textfile"),
     ".xml": ("junit", "write_junit"),
 }
-_NODES_ONLY = (".json", ".jsonl", ".csv")
-"""The flat report has a row for each node, and none for the cluster."""
+_FLAT = (".json", ".jsonl", ".csv")
+"""The flat formats. They have a row for the cluster only while it is not accepted."""
+
+
+def _rows(verdicts: Sequence[Verdict], cluster: Cluster | None) -> Sequence[Verdict]:
+    return [*verdicts, cluster.verdict] if cluster and cluster.verdict.findings else verdicts
 
 
 def write_output(
@@ -40,7 +44,10 @@ def write_output(
     module, function = FORMATS[suffix]
     write = getattr(import_module(f"{__package__}.{module}"), function)
     with replacing(path) as stream:
-        write(stream, verdicts, *([] if suffix in _NODES_ONLY else [cluster]))
+        if suffix in _FLAT:
+            write(stream, _rows(verdicts, cluster))
+        else:
+            write(stream, verdicts, cluster)
 
 
 def _write_cluster(report: Path, verdicts: Sequence[Verdict], cluster: Cluster) -> Cluster:
@@ -48,7 +55,7 @@ def _write_cluster(report: Path, verdicts: Sequence[Verdict], cluster: Cluster) 
     from pytest_gpuaccept.report.cluster_record import cluster_text
 
     path = cluster_path(report)
-    write_text(path, cluster_text(cluster, json_digest(verdicts)))
+    write_text(path, cluster_text(cluster, json_digest(_rows(verdicts, cluster))))
     return replace(cluster, verdict=replace(cluster.verdict, record=path))
 
 
@@ -72,7 +79,7 @@ def write_outputs(
         for path in further:
             write_output(path, verdicts, cluster=cluster)
             written.append(path)
-        write_output(report, verdicts, ".json")
+        write_output(report, verdicts, ".json", cluster)
     except InputError:
         for path in written:
             discard(path)
