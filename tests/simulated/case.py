@@ -7,7 +7,9 @@ It leaves the gate's outputs in FOLDER, prints what the gate printed, and exits 
 """
 
 import json
+import os
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +22,7 @@ _KEYS = {
     *("state", "source", "expect", "target", "action", "says"),
     *("every_gpu", "gpus", "system", "unlisted", "amd", "kmsg", "files", "links", "values", "during"),
     *("level", "baseline", "args", "env", "command", "inputs"),
+    *("folder", "node", "cut", "lose_state"),
 }
 
 
@@ -72,9 +75,26 @@ def run_case(case, folder, node, afresh=True):
     return shell.gate(*options, *case.get("args", ()))
 
 
+def run_steps(case, top, library, afresh=True):
+    """Each step of a case, and how it ran. Every step builds its node anew, and each machine keeps its state."""
+    for number, own in enumerate(case["steps"]):
+        step = {key: value for key, value in (case | own).items() if key != "steps"}
+        folder, name = top / step.get("folder", "work"), step.get("node", "node-a")
+        folder.mkdir(parents=True, exist_ok=True)
+        state = top / "states" / name
+        for path in (*folder.rglob("*"), *state.rglob("*")) if step.get("cut") else ():
+            if path.is_file():
+                os.truncate(path, path.stat().st_size // 2)
+        if step.get("lose_state"):
+            shutil.rmtree(state)
+        step["env"] = {"GPUACCEPT_STATE": str(state), "GPUACCEPT_NODE": name, **step.get("env", {})}
+        yield step, run_case(step, folder, Node(top / "nodes" / str(number), library), afresh)
+
+
 def assert_answer(case, ran):
     """Check a run against the case's ``expect``, ``says``, ``target`` and ``action``."""
-    assert ran.status == (1 if case["expect"] == "reject" else 0), ran
+    assert ran.status == (1 if case["expect"] in ("reject", "incomplete") else 0), ran
+    assert case["expect"] != "incomplete" or ran.last_line.startswith("INCOMPLETE"), ran
     lines = ran.output.splitlines()
     if case["expect"] == "warn":
         lines = [line for line in lines if line.startswith(("warning: ", "not checked: "))]
@@ -88,10 +108,13 @@ def assert_answer(case, ran):
 def main(file, folder):
     Path(folder).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        node = Node(Path(scratch, "node"), build_library(Path(scratch)))
-        ran = run_case(json.loads(Path(file).read_text()), Path(folder).resolve(), node)
-    print(ran.output, end="")
-    return ran.status
+        case, library = json.loads(Path(file).read_text()), build_library(Path(scratch))
+        if "steps" in case:
+            runs = [ran for _, ran in run_steps(case, Path(folder).resolve(), library)]
+        else:
+            runs = [run_case(case, Path(folder).resolve(), Node(Path(scratch, "node"), library))]
+    print(*(ran.output for ran in runs), sep="", end="")
+    return runs[-1].status
 
 
 if __name__ == "__main__":
