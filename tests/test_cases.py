@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from simulated.case import assert_answer, run_case
+from simulated.case import assert_answer, run_case, run_steps
 from simulated.node import A100
 from support import DATA, TESTS
 
@@ -17,6 +17,12 @@ NO_SHARED = pytest.param(None, marks=pytest.mark.skip(reason="needs the cases in
 def test_a_case_gives_its_answer(path, bare_node, shell):
     case = json.loads(path.read_text())
     assert_answer(case, run_case(case, shell.folder, bare_node, afresh=False))
+
+
+@pytest.mark.parametrize("path", sorted((TESTS / "cases/memory").glob("*.json")), ids=lambda path: path.stem)
+def test_each_step_of_a_case_gives_its_answer(path, tmp_path, stub_library):
+    for step, ran in run_steps(json.loads(path.read_text()), tmp_path, stub_library, afresh=False):
+        assert_answer(step, ran)
 
 
 @pytest.mark.parametrize(("answers", "status"), [({}, 0), ({"remapped": "0 0 0 1"}, 1)])

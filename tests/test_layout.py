@@ -32,6 +32,7 @@ LAYERS = [
         "fabric",
         "learning",
         "history",
+        "ledger",
         "report",
         "session",
         "fleet",

@@ -17,20 +17,18 @@ from pathlib import Path
 from pytest_gpuaccept.catalog.benchmark import Level
 from pytest_gpuaccept.commands.shared import add_gate_options, gate_options, say, seconds, skim
 from pytest_gpuaccept.errors import Exit, InputError
+from pytest_gpuaccept.evaluate.inventory import BOOTING
 from pytest_gpuaccept.evaluate.verdict import rejection
 from pytest_gpuaccept.hardware.devices import node_name
 from pytest_gpuaccept.hardware.log_files import uptime
-from pytest_gpuaccept.model.findings import FAILED_TEST, Finding, error
-from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.model.findings import FAILED_TEST, error
+from pytest_gpuaccept.model.verdict import Decision, Verdict
 from pytest_gpuaccept.report.outputs import write_outputs
 from pytest_gpuaccept.session.base import Selection
 from pytest_gpuaccept.session.invalidation import invalidate_outputs, invalidate_report
 from pytest_gpuaccept.session.opening import open_session
 from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.wording import some
-
-_BEFORE_THE_FABRIC_MANAGER = ("fabric_manager", "fabric_degraded", "links_down")
-"""The faults that a healthy NVSwitch board shows until its fabric manager has trained the links."""
 
 
 class _Late(BaseException):
@@ -53,9 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="for this long after boot, a fabric manager that is not up yet is no fault (default: 10m)",
     )
-    parser.epilog = (
-        "Without --gpu-report and --gpu-output it leaves no file. It keeps a history only with --gpu-history."
-    )
+    parser.epilog = "Without --gpu-report and --gpu-output it writes only to the machine's ledger. It keeps a history only with --gpu-history."
 
 
 def invalidate(words: Sequence[str]) -> None:
@@ -92,13 +88,6 @@ def _verdict(options: RunOptions, limit: float) -> Verdict:
         return verdict
 
 
-def _awaiting_fabric_manager(verdict: Verdict, grace: float) -> list[Finding]:
-    """The findings that may go away as the node finishes booting. An uptime of 0 is one that cannot be read."""
-    if any(finding.code == "fabric_manager" for finding in verdict.failures) and 0 < uptime() < grace:
-        return [finding for finding in verdict.failures if finding.code in _BEFORE_THE_FABRIC_MANAGER]
-    return []
-
-
 def _warnings(verdict: Verdict) -> str:
     """Each distinct warning once, with the parts that have it."""
     targets: dict[str, dict[str, None]] = {}
@@ -107,18 +96,20 @@ def _warnings(verdict: Verdict) -> str:
     return "".join(f"; warning: {some(list(parts), 2)}: {text}" for text, parts in targets.items())
 
 
-def _answer(verdict: Verdict, grace: float) -> tuple[Exit, str]:
+def _answer(verdict: Verdict) -> tuple[Exit, str]:
     """The exit status and the line. What matters most comes first, since a monitor keeps only the start."""
-    early, warnings = _awaiting_fabric_manager(verdict, grace), _warnings(verdict)
-    if faults := [finding for finding in verdict.failures if not finding.doubt and finding not in early]:
-        causes = [c for c in verdict.causes if any(fault.detail in c.details for fault in faults)]
-        said = [f"[{c.action.value}] {c.parts} {c.category}: {c.summary}" for c in causes]
-        return Exit.REJECTED, f"REJECT {'; '.join(said) or faults[0].headline}{warnings}"
-    if early:  # the Slurm hook waits on the word "booting"
+    warnings = _warnings(verdict)
+    if verdict.decision is Decision.REJECT:
+        said = [f"[{c.action.value}] {c.parts} {c.category}: {c.summary}" for c in verdict.causes]
+        return Exit.REJECTED, f"REJECT {'; '.join(said) or verdict.failures[0].headline}{warnings}"
+    if any(
+        finding.doubt == BOOTING for finding in verdict.findings
+    ):  # the Slurm hook waits on the word "booting"
         return Exit.BAD_INPUT, f"INCOMPLETE booting: the fabric manager is not up after {uptime():.0f} s"
     if verdict.findings:
-        first = (verdict.failures or verdict.findings)[0]
-        return Exit.BAD_INPUT, f"INCOMPLETE {'; '.join([first.detail, *first.evidence.values()])}{warnings}"
+        first = max(verdict.findings, key=lambda finding: (bool(finding.doubt), bool(finding.code)))
+        text = first.summary if first.code == "unread_entry" else first.detail
+        return Exit.BAD_INPUT, f"INCOMPLETE {'; '.join([text, *first.evidence.values()])}{warnings}"
     unread = "; ".join(dict.fromkeys(verdict.unchecked.values()))
     return Exit.PASSED, f"ACCEPT {verdict.node}{warnings}" + (
         unread and f", but not all was checked: {unread}"
@@ -128,15 +119,17 @@ def _answer(verdict: Verdict, grace: float) -> tuple[Exit, str]:
 def main(arguments: argparse.Namespace) -> Exit:
     if arguments.timeout < 5:
         raise InputError("--timeout must be at least 5s, or a healthy node would seem silent")
-    options = replace(RunOptions.parse(gate_options(arguments)), level=Level.HEALTH)
+    options = replace(
+        RunOptions.parse(gate_options(arguments)), level=Level.HEALTH, boot_grace=arguments.boot_grace
+    )
     if arguments.gpu_history is None:
         options = replace(options, history=0)
     elif options.history and not arguments.gpu_report:
         raise InputError("--gpu-history keeps runs beside the report, so give --gpu-report too")
     with tempfile.TemporaryDirectory(prefix="gpuaccept-") as folder:
         if not arguments.gpu_report:
-            options = replace(options, report=Path(folder, options.report))
+            options = replace(options, report=Path(folder, options.report), has_report=False)
         verdict = _verdict(options, arguments.timeout)
-    status, line = _answer(verdict, arguments.boot_grace)
+    status, line = _answer(verdict)
     say([line])
     return status

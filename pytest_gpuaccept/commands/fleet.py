@@ -272,7 +272,7 @@ def _limitations(campaign: Campaign, nodes: Sequence[str], topology: Path | None
             yield f"{topology} lacks {some(lacking, 8)}, which will be grouped without it"
 
 
-def _from_earlier_runs(store: Store, verdicts: Sequence[Verdict], cluster: Cluster | None) -> Iterator[str]:
+def _from_earlier_runs(verdicts: Sequence[Verdict]) -> Iterator[str]:
     """What this run did not find itself and has not cleared, with what would clear it."""
     nodes: dict[str, dict[str, None]] = defaultdict(dict)
     for verdict in verdicts:
@@ -281,8 +281,6 @@ def _from_earlier_runs(store: Store, verdicts: Sequence[Verdict], cluster: Clust
                 nodes[stands][verdict.node] = None
     for stands, own in islice(nodes.items(), _MOST_WARNINGS):
         yield f"{some(list(own), 8)}: a finding stands {stands}"
-    if not cluster and (reason := store.memory.against_cluster()):
-        yield f"The cluster is rejected until a run with --fabric accepts it: {reason}"
 
 
 def main(arguments: argparse.Namespace) -> Exit:
@@ -309,13 +307,15 @@ def main(arguments: argparse.Namespace) -> Exit:
         )
         try:
             campaign.gate(pending)
-            cluster, warnings = campaign.scan(nodes), []
+            cluster = store.faults.with_cluster_faults(campaign.scan(nodes))
+            warnings = campaign.deliver()
         except KeyboardInterrupt:
             interrupted, warnings = True, ["Interrupted. The same command with --resume goes on from here"]
-            cluster = Cluster(rejection(CLUSTER, UNFINISHED)) if campaign.fabric else None
+            unfinished = Cluster(rejection(CLUSTER, UNFINISHED)) if campaign.fabric else None
+            cluster = store.faults.with_cluster_faults(unfinished)
         store.save()
         verdicts = store.verdicts()
-        warnings += [*waiver_notes(store.waivers, verdicts), *_from_earlier_runs(store, verdicts, cluster)]
+        warnings += [*waiver_notes(store.waivers, verdicts), *_from_earlier_runs(verdicts)]
         write_outputs(run_options.report, run_options.output, verdicts, cluster)
     status = conclude(RunResult(verdicts, cluster), run_options.report, warnings)
     return Exit.INTERRUPTED if interrupted else status

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from pytest_gpuaccept.evaluate.carry_over import load_behind
-from pytest_gpuaccept.evaluate.clearing import software_of
+from pytest_gpuaccept.evaluate.needs import load_behind
 from pytest_gpuaccept.evaluate.own_step import StepVote
 from pytest_gpuaccept.evaluate.waiving import waive
 from pytest_gpuaccept.evaluate.wrong_results import with_cause
@@ -58,8 +57,7 @@ class Assessment:
 
     def _with_cause(self, finding: Finding) -> list[Finding]:
         inventory = self._node.inventory
-        ruled = with_cause(finding, self.measurements, len(inventory.devices) if inventory else 0)
-        return [replace(f, software=software_of(inventory)) if f.code == "suspect_card" else f for f in ruled]
+        return with_cause(finding, self.measurements, len(inventory.devices) if inventory else 0)
 
     def of_tasks(self, keys: Iterable[TaskKey] | None = None) -> list[Finding]:
         return [f for key in (self.measurements if keys is None else keys) for f in self.of_task(key)]
@@ -171,7 +169,9 @@ class Assessment:
             span = f"{quantity(min(others))} to {quantity(max(others), metric.unit)}"
             evidence["others"] = f"{span} on the other {len(others)}"
         if reading.note:
-            finding = replace(finding, summary=reading.note)
+            finding = replace(
+                finding, summary=reading.note, public=finding.summary if reading.from_log else ""
+            )
         headline = f"{self.name_of(finding.target)}: {finding.summary}"
         return replace(finding, headline=headline, evidence=evidence, code=reading.code or finding.code)
 

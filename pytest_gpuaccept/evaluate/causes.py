@@ -52,6 +52,21 @@ def _from_telemetry(finding: Finding, node: Observation) -> tuple[str, FaultType
     return None
 
 
+def _for_wrong_results(findings: list[Finding], fault: FaultType, node: Observation) -> tuple[Action, str]:
+    """The fault type's action and advice, unless a wrong result needs other steps before it counts as gone."""
+    needs = [finding.needs for finding in findings if finding.needs]
+    boots = {boot for each in needs for boot in each.boots}
+    if any(each.permanent for each in needs) and fault.action is not Action.REPLACE:
+        return Action.REPLACE, "replace the part: it has given wrong results again after a reboot"
+    if not boots or fault.rank is Rank.DAMAGE or any(finding.lasting for finding in findings):
+        return fault.action, fault.advice
+    if node.inventory and node.inventory.boot_id not in boots:
+        return Action.RERUN, "run the whole gate; replace the part if it gives a wrong result again"
+    if fault.action is Action.REBOOT:
+        return fault.action, fault.advice
+    return Action.REBOOT, "reboot and rerun; replace the part if it gives a wrong result again"
+
+
 def _cause(target: str, findings: list[Finding], node: Observation) -> Cause:
     """The best-ranked finding gives the action. The summary also names a symptom, if there is another."""
     place = {code: number for number, code in enumerate([*fault_types(), UNKNOWN.code])}
@@ -64,13 +79,14 @@ def _cause(target: str, findings: list[Finding], node: Observation) -> Cause:
     if fault.guess and (better := _from_telemetry(root, node)):
         said.append(better[0])
         fault = better[1]
+    action, advice = _for_wrong_results(findings, fault, node)
     return Cause(
         targets=(target,),
         identity=_identity(node, target),
         category=root.category,
         summary="; ".join(dict.fromkeys(said)),
-        action=fault.action,
-        advice=fault.advice,
+        action=action,
+        advice=advice,
         guess=fault.guess,
         details=tuple(sorted({finding.detail for finding in findings})),
         code=fault.code or None,
@@ -136,7 +152,8 @@ def causes(
         if anew:  # only the advice of a plugin that is not loaded now cannot be worked out again
             kept = [cause for cause in kept if cause.code and cause.code not in fault_types()]
         explained = {detail for cause in kept for detail in cause.details}
-        explained.update(() if anew else (finding.detail for finding in earlier.findings))
+        if not anew:  # what had no cause gets none now
+            explained |= {f.detail for f in earlier.findings} - {d for c in earlier.causes for d in c.details}
         failures = [finding for finding in failures if finding.detail not in explained]
     new = _causes(failures, node) if node.inventory else _causes_of_row(tuple(failures))
     return most_drastic_first([*kept, *new])

@@ -7,7 +7,7 @@ from pytest_gpuaccept.catalog.registry import fault_type
 from pytest_gpuaccept.model.faults import Action
 from pytest_gpuaccept.model.observation import Observation
 from pytest_gpuaccept.model.parts import is_shared
-from pytest_gpuaccept.model.past import Advised
+from pytest_gpuaccept.model.past import Episode
 from pytest_gpuaccept.model.verdict import Cause
 
 LADDER = (Action.RESET, Action.REBOOT, Action.RESEAT, Action.REPLACE)
@@ -18,12 +18,14 @@ _ADVICE = {
 }
 
 
-def _next(cause: Cause, advised: Advised) -> Action:
-    if not advised.followed or advised.action is Action.REPLACE:
-        return advised.action  # a rerun alone moves nothing up, and nothing down
-    if advised.action is cause.action and (then := fault_type(cause.code).then):
+def _next(cause: Cause, last: Episode, boot: str) -> Action:
+    """A rerun alone moves nothing up. The fault must have gone away, the node restarted, or the part moved."""
+    assert last.action
+    if last.action is Action.REPLACE or not (last.closed or last.moved or last.boot != boot):
+        return last.action
+    if last.action is cause.action and (then := fault_type(cause.code).then):
         return then
-    return LADDER[LADDER.index(advised.action) + 1]
+    return LADDER[LADDER.index(last.action) + 1]
 
 
 def _is_shared(cause: Cause, causes: Sequence[Cause], node: Observation) -> bool:
@@ -34,17 +36,19 @@ def _is_shared(cause: Cause, causes: Sequence[Cause], node: Observation) -> bool
 
 def escalated(cause: Cause, causes: Sequence[Cause], node: Observation, fresh: set[str]) -> Cause:
     """``fresh`` has the details of what this run found itself. What was only carried over has not come back."""
-    parts = [node.inventory.part(target) for target in cause.targets] if node.inventory else []
-    earlier = [node.past.advised.get((part.id, cause.code or "")) if part else None for part in parts]
-    if cause.action not in LADDER or not earlier or None in earlier:
+    last = {e.finding.target: e for e in node.past.episodes if e.cause == cause.code and e.action in LADDER}
+    on_parts = node.inventory and all(t in last and node.inventory.part(t) for t in cause.targets)
+    if cause.action not in LADDER or not (node.inventory and on_parts):
         return cause
-    came_back = not fresh.isdisjoint(cause.details)
-    steps = [(_next(cause, each) if came_back else each.action, each) for each in earlier if each]
+    came_back, boot = not fresh.isdisjoint(cause.details), node.inventory.boot_id
+    earlier = (last[target] for target in cause.targets)
+    steps = [(_next(cause, e, boot) if came_back else e.action, e) for e in earlier if e.action]
     action, advised = min(steps, key=lambda step: LADDER.index(step[0]))
     if LADDER.index(action) <= LADDER.index(cause.action):
         return cause
     if action is Action.REPLACE and _is_shared(cause, causes, node):
         return cause
+    assert advised.action
     why = (
         f"the fault is back after the {advised.action.value} that was advised on {advised.day}"
         if action is not advised.action

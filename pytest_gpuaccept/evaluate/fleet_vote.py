@@ -16,7 +16,7 @@ from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.evaluate.own_step import differing_tensor
 from pytest_gpuaccept.measure.traits import traits
 from pytest_gpuaccept.model import step
-from pytest_gpuaccept.model.findings import CORRUPTION, SETUP, Finding, Kind, Severity, error
+from pytest_gpuaccept.model.findings import CORRUPTION, SETUP, Finding, Kind, Needs, Severity, error
 from pytest_gpuaccept.model.metrics import NODE, Better, Measurement, TaskKey
 from pytest_gpuaccept.model.names import split_rank
 from pytest_gpuaccept.model.table import Floats
@@ -153,7 +153,6 @@ def _finding(recorded: Recorded, node: NodeResults, losses: list[_Loss]) -> Find
         "measured": "; ".join(f"{loss.stem} = {loss.digest:.0f}" for loss in losses),
         "limit": f"{'; '.join(f'{loss.usual:.0f}' for loss in losses)} (the vote, as on {witness.node})",
     }
-    # The detail has no counts, so that a stored finding is known again among other nodes.
     reason = f"{' '.join(loss.stem for loss in losses)} unlike the fleet's"
     finding = error(f"{RULE}:{target}", reason, CORRUPTION if of_card else SETUP, first.code, target)
     return replace(
@@ -165,8 +164,31 @@ def _finding(recorded: Recorded, node: NodeResults, losses: list[_Loss]) -> Find
         severity=Severity.WARN if first.code == UNLIKE_FLEET else Severity.REJECT,
         rule=RULE,
         tasks=tuple(key for key in _measurements(node) if key.target == target and key.benchmark in voted),
+        needs=Needs(digests=tuple((loss.stem, loss.usual) for loss in losses)) if of_card else None,
         part_id=node.makeup.parts.get(target, ("", ""))[0],
     )
+
+
+def votes_won(recorded: Recorded) -> dict[str, frozenset[str]]:
+    """For each node that has an open fault from a vote: the digests on which most like nodes now agree with it."""
+    stated = ((row, node.stated) for row, node in enumerate(recorded.nodes) if node.stated)
+    asked = {
+        row
+        for row, v in stated
+        if any(f.carried and f.needs and f.needs.digests for f in (*v.findings, *v.waived))
+    }
+    won = defaultdict(set)
+    for stem, names in _digest_names(recorded).items() if asked else ():
+        for rows in _electorates(recorded.nodes, stem.partition("/")[0]):
+            digests = np.column_stack([recorded.table.column(name)[rows] for name in names])
+            ballots = {
+                row: ballot[0] for row, own in zip(rows, digests, strict=True) if (ballot := _ballot(own))
+            }
+            votes = Counter(ballots.values())
+            for row in asked & ballots.keys():
+                if 2 * votes[ballots[row]] > max(2, len(ballots)):
+                    won[recorded.nodes[row].node].add(stem)
+    return {node: frozenset(stems) for node, stems in won.items()}
 
 
 def fleet_vote(recorded: Recorded) -> dict[str, list[Finding]]:
@@ -187,6 +209,6 @@ def fleet_vote(recorded: Recorded) -> dict[str, list[Finding]]:
         node = nodes[row]
         finding = _finding(recorded, node, losses)
         stored = (*node.stated.findings, *node.stated.waived) if node.stated else ()
-        if all(finding.detail != each.detail for each in stored):
+        if all(each.carried or (each.target, each.key) != (finding.target, finding.key) for each in stored):
             found[node.node].append(finding)
     return dict(found)

@@ -5,15 +5,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_gpuaccept.hardware.devices import Inventory
-from pytest_gpuaccept.model.findings import INVENTORY, Finding, error
+from pytest_gpuaccept.model.findings import INVENTORY, UNTESTED, Finding, Kind, error
+from pytest_gpuaccept.model.observation import Coverage
 from pytest_gpuaccept.rules.baseline import Baseline
 
 WRONG_COUNT = "--gpu-count may be wrong"
+BOOTING = "the node is still booting"
+_BEFORE_THE_FABRIC_MANAGER = ("fabric_manager", "fabric_degraded", "links_down")
+"""The faults that a healthy NVSwitch board shows until its fabric manager has trained the links."""
 
 
 def doubted(finding: Finding, doubt: str) -> Finding:
     """``gpuaccept check`` drains no node for such a finding."""
     return replace(finding, doubt=doubt, evidence={"doubt": doubt})
+
+
+def as_a_monitor_sees(findings: list[Finding], run: Coverage) -> list[Finding]:
+    """For ``check``, a finding in doubt only leaves the node INCOMPLETE."""
+    if run.booting and any(finding.code == "fabric_manager" for finding in findings):
+        findings = [
+            replace(f, doubt=BOOTING) if f.code in _BEFORE_THE_FABRIC_MANAGER else f for f in findings
+        ]
+    return [
+        replace(f, kind=Kind.UNTESTED, category=UNTESTED) if f.doubt and run.monitor else f for f in findings
+    ]
 
 
 def fitting_variant(variants: Sequence[Baseline], inventory: Inventory) -> Baseline | None:

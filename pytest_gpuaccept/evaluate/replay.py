@@ -29,7 +29,7 @@ from pytest_gpuaccept.evaluate.inventory import fitting_variant, wrong_count, wr
 from pytest_gpuaccept.evaluate.logs import log_excerpt
 from pytest_gpuaccept.evaluate.sameness import sameness
 from pytest_gpuaccept.evaluate.shared_change import SharedChange
-from pytest_gpuaccept.evaluate.verdict import evaluate
+from pytest_gpuaccept.evaluate.verdict import amended, evaluate
 from pytest_gpuaccept.files.patterns import Regex
 from pytest_gpuaccept.hardware.design import Design
 from pytest_gpuaccept.model.findings import Finding, untested
@@ -115,8 +115,9 @@ def as_stated(recorded: Recorded) -> list[Verdict]:
             )
     unlike = _across_nodes(recorded)
     return [
-        evaluate(observation(node, unlike.get(node.node, ()), in_full=False), None, node.stated)
+        amended(node.stated, observation(node, unlike.get(node.node, ()), in_full=False))
         for node in recorded.nodes
+        if node.stated
     ]
 
 

@@ -1,19 +1,23 @@
-"""``evaluate``: the one function that makes a verdict."""
+"""``evaluate``, which judges a node, and ``amended``, which adds to a verdict without judging."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Container, Iterable, Sequence, Set
 from dataclasses import replace
 
+from pytest_gpuaccept.catalog.registry import fault_type
 from pytest_gpuaccept.evaluate.assessment import Assessment
-from pytest_gpuaccept.evaluate.carry_over import joined, remembered, standing, still_from_load, with_lasting
 from pytest_gpuaccept.evaluate.causes import causes, most_drastic_first
 from pytest_gpuaccept.evaluate.checklist import Checklist
 from pytest_gpuaccept.evaluate.escalation import escalated
-from pytest_gpuaccept.evaluate.gone_parts import gone_parts
+from pytest_gpuaccept.evaluate.inventory import as_a_monitor_sees
+from pytest_gpuaccept.evaluate.open_faults import with_open_faults
 from pytest_gpuaccept.evaluate.shared_change import attributed
-from pytest_gpuaccept.evaluate.waiving import waive
-from pytest_gpuaccept.model.findings import FAILED_TEST, Finding, Severity, distinct, error, untested
+from pytest_gpuaccept.evaluate.waiving import unwaived, waive
+from pytest_gpuaccept.model.faults import Lifetime
+from pytest_gpuaccept.model.findings import FAILED_TEST, Finding, Kind, Severity, distinct, error, untested
+from pytest_gpuaccept.model.metrics import Packed
+from pytest_gpuaccept.model.names import contract
 from pytest_gpuaccept.model.observation import Observation
 from pytest_gpuaccept.model.record import Record
 from pytest_gpuaccept.model.verdict import Cause, Verdict
@@ -26,6 +30,25 @@ NO_RULE = replace(
 )
 
 
+def standing_in_replay(
+    findings: Sequence[Finding], covers: Container[str] | None = None, names: Container[str] = ()
+) -> list[Finding]:
+    """A replay keeps findings that no rule produced, such as a crash or a lost GPU, and wrong results.
+
+    It also keeps a rule's finding unless the replay ``covers`` its metric or its rule. A finding of a missing
+    metric is dropped too if the results have no such column (``names``): only the earlier rules wanted it.
+    """
+
+    def judged_anew(finding: Finding) -> bool:
+        if not finding.by_rule or fault_type(finding.code).lifetime is Lifetime.WHOLE_RUN:
+            return False
+        subject = contract(finding.metric).name if finding.metric else finding.rule
+        never_there = finding.kind is Kind.MISSING and finding.metric not in names
+        return covers is None or subject is None or subject in covers or never_there
+
+    return [finding for finding in findings if not judged_anew(finding)]
+
+
 def _rejects(findings: list[Finding]) -> bool:
     return any(finding.severity is Severity.REJECT for finding in findings)
 
@@ -35,10 +58,8 @@ def _gave_nothing(node: Observation, found: list[Finding]) -> bool:
     return not node.coverage and _rejects(found) and all(value is None for value in node.metrics.values())
 
 
-def _lack_of_evidence(checks: Checklist | None, passed: Passes, earlier: Verdict | None) -> Sequence[Finding]:
+def _lack_of_evidence(checks: Checklist, passed: Passes) -> Sequence[Finding]:
     """What still keeps a node from being accepted when nothing was found against it."""
-    if checks is None:
-        return [] if earlier else [NO_RULE]
     if checks.excerpt and checks.excerpt.subset:  # it is never accepted, and says itself what was judged
         return []
     return checks.lacks if passed or checks.compared else [NO_RULE]
@@ -52,91 +73,103 @@ def _with_passes_of_run(node: Observation, passed: Passes) -> Passes:
 
 
 def _with_kept(found: list[Finding], kept: Sequence[Finding]) -> list[Finding]:
-    """What is found again is listed once, and lasts as long as it did before."""
-    by_part = {(finding.detail, finding.part_id): finding for finding in kept}
-    again = {(finding.detail, finding.part_id) for finding in found}
-    details = {finding.detail for finding in found}
-
-    def is_found_again(finding: Finding) -> bool:
-        """Another card may have the same fault in its old slot."""
-        return (finding.detail, finding.part_id) in again if finding.part_id else finding.detail in details
-
-    found = [joined(f, old) if (old := by_part.get((f.detail, f.part_id))) else f for f in found]
-    return found + [finding for finding in kept if not is_found_again(finding)]
+    """A recorded finding that is found again is listed once, and needs what it did."""
+    if not kept:
+        return found
+    needs, again = {(f.detail, f.target): f.needs for f in kept}, {finding.detail for finding in found}
+    found = [replace(f, needs=needs.get((f.detail, f.target)) or f.needs) for f in found]
+    return found + [finding for finding in kept if finding.detail not in again]
 
 
-def _causes(findings: list[Finding], node: Observation, earlier: Verdict | None, anew: bool) -> list[Cause]:
-    found = causes(findings, node, earlier, anew)
-    if not node.past.advised:
+def _causes(findings: list[Finding], node: Observation, recorded: Verdict, anew: bool) -> list[Cause]:
+    found = causes(findings, node, recorded, anew)
+    if not node.past.episodes:
         return found
     fresh = {finding.detail for finding in findings if not finding.carried}
     return most_drastic_first(escalated(cause, found, node, fresh) for cause in found)
 
 
-def evaluate(node: Observation, checks: Checklist | None, earlier: Verdict | None = None) -> Verdict:
+def _sorted_into(verdict: Verdict, found: list[Finding], node: Observation, anew: bool) -> Verdict:
+    """The verdict with these findings in place of its own, and with their causes."""
+    waived, found = [f for f in found if f.waiver], distinct(f for f in found if not f.waiver)
+    findings = [finding for finding in found if finding.severity is Severity.REJECT]
+    return replace(
+        verdict,
+        findings=findings,
+        warnings=[finding for finding in found if finding.severity is Severity.WARN],
+        waived=distinct(waived) if waived else (),
+        causes=_causes(findings, node, verdict, anew),
+        limits={**verdict.limits, **node.limits} if node.limits else verdict.limits,
+        record=node.record or verdict.record,
+        level=node.level or verdict.level,
+        port_names=node.port_names or verdict.port_names,
+    )
+
+
+def evaluate(node: Observation, checks: Checklist, recorded: Verdict | None = None) -> Verdict:
     """Judge one node. Live runs, replays, ``check`` and ``fleet`` all get their verdicts here.
 
-    ``earlier`` is the verdict of the node's last run or, in a replay, the one that came with the results.
-    Without ``checks`` nothing is judged anew: all of ``earlier`` stands, and the node's findings are added.
+    A live run brings the ledger's open faults in ``node.past``. A replay brings the ``recorded`` verdict.
     """
-    if gone := gone_parts(node):
-        node = replace(node, findings=[*node.findings, *gone])
-    assessment = Assessment(node, checks.metrics if checks else {})
-    before = earlier or Verdict(node.node, {}, [])
-    kept = standing(earlier, node, checks)
-    found = [*node.findings, *assessment.of_tasks()]
-    passed = checks.passed if checks else before.judged
-    if checks and not _gave_nothing(node, found + kept):
+    assessment, before = Assessment(node, checks.metrics), recorded or Verdict(node.node, {}, [])
+    names = node.metrics.names if isinstance(node.metrics, Packed) else node.metrics
+    kept = standing_in_replay(unwaived(recorded), checks.covers, names) if recorded else []
+    found, passed = [*node.findings, *assessment.of_tasks()], checks.passed
+    if not _gave_nothing(node, found + kept):
         judged, newly_passed = assessment.of_checks(checks.checks)
         found += [*judged, *checks.settled]
         if newly_passed:
             passed = passed | newly_passed
+    found, proved = _with_kept(found, kept), list[tuple[str, str]]()
     if node.coverage:
-        found = with_lasting(
-            still_from_load(found, earlier), len(node.inventory.devices if node.inventory else ())
-        )
-    if kept:
-        found = _with_kept(found, kept)
-    if node.past.wrong_results:
-        found = _with_kept(found, remembered(found, node))
+        found, proved = with_open_faults(as_a_monitor_sees(found, node.coverage), node)
     found = waive(found, node)
-    if waived := [finding for finding in found if finding.waiver]:
-        found = [finding for finding in found if not finding.waiver]
-    if not _rejects(found):
-        found += _lack_of_evidence(checks, passed, earlier)
-    if excerpt := checks.excerpt if checks else None:
+    if not _rejects([finding for finding in found if not finding.waiver]):
+        found = [*found, *_lack_of_evidence(checks, passed)]
+    if excerpt := checks.excerpt:
         found += map(untested, excerpt.lacks)
         if excerpt.subset and not excerpt.compared:  # only loose floors applied, so no report may show "ok"
             passed = frozenset()
-
-    found = distinct(attributed(found, checks.shared) if checks and checks.shared else found)
-    findings = [finding for finding in found if finding.severity is Severity.REJECT]
-    limits = checks.limits if checks else before.limits
-    return Verdict(
+    if checks.shared:
+        found = [
+            *attributed([f for f in found if not f.waiver], checks.shared),
+            *(f for f in found if f.waiver),
+        ]
+    verdict = replace(
+        before,
         node=node.node,
         metrics=node.metrics,
-        findings=findings,
-        warnings=[finding for finding in found if finding.severity is Severity.WARN],
         judged=_with_passes_of_run(node, passed),
-        causes=_causes(findings, node, earlier, anew=checks is not None),
         unchecked=assessment.unchecked if node.coverage else before.unchecked,
-        limits={**limits, **node.limits} if node.limits else limits,
-        expected=checks.expected if checks else before.expected,
-        replayed_by=checks.replayed_by if checks else before.replayed_by,
-        record=node.record or before.record,
+        limits=checks.limits,
+        expected=checks.expected,
+        replayed_by=checks.replayed_by,
         excerpt=excerpt,
-        waived=distinct(waived) if waived else (),
-        level=node.level or before.level,
-        port_names=node.port_names or before.port_names,
+        proved=proved,
     )
+    return _sorted_into(verdict, found, node, anew=True)
+
+
+def amended(verdict: Verdict, node: Observation, kept: Iterable[Finding] | None = None) -> Verdict:
+    """A verdict with what became known after it: a lost vote, a scan, or the faults in another ledger.
+
+    No rule is applied. ``kept`` are those of its findings that still hold, by default all.
+    """
+    own = [*verdict.findings, *verdict.warnings, *verdict.waived] if kept is None else list(kept)
+    found, proved = _with_kept(list(node.findings), own), list[tuple[str, str]]()
+    if node.coverage:
+        found, proved = with_open_faults(found, node)
+    judged = _with_passes_of_run(node, verdict.judged)
+    verdict = replace(verdict, metrics=node.metrics or verdict.metrics, judged=judged, proved=proved)
+    return _sorted_into(verdict, waive(found, node), node, anew=False)
 
 
 def with_unlisted_failures(record: Record, stated: Verdict) -> Verdict:
     """A record that a killed run left may hold failures which its verdict does not list yet."""
     as_left = Observation(stated.node, inventory=record.inventory, measurements=record.measurements)
-    return evaluate(as_left, None, stated)
+    return amended(stated, replace(as_left, findings=Assessment(as_left, {}).of_tasks()))
 
 
-def rejection(node: str, finding: Finding) -> Verdict:
-    """The verdict on a node of which nothing is known but this finding."""
-    return evaluate(Observation(node, findings=[finding]), None)
+def rejection(node: str, *findings: Finding) -> Verdict:
+    """The verdict on a node of which nothing is known but these findings."""
+    return amended(Verdict(node, {}, []), Observation(node, findings=findings))

@@ -12,6 +12,7 @@ CLUSTER_SUFFIX = ".cluster.json"
 HISTORY_SUFFIX = ".history"
 RUNS_FOLDER = "runs-by-node"
 ARCHIVED_RECORD = "record.json.gz"
+LEDGER = "gpuaccept.faults"
 AUTOTUNE = "vram_autotune"
 READABLE = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 """The files in a directory that are taken for results."""
@@ -37,8 +38,9 @@ def evidence_path(report: Path) -> Path:
     return report.with_name(f"{report.stem}.evidence.tar.gz")
 
 
-def journal_path(report: Path) -> Path:
-    return report.with_name(f"{report.stem}.journal")
+def ledger_folder(report: Path) -> Path:
+    """It is the same for every report in a folder. ``ledger/entries.py`` has its layout."""
+    return report.with_name(LEDGER)
 
 
 def history_folder(report: Path) -> Path:

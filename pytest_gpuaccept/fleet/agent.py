@@ -16,13 +16,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.files.layout import REPORT, is_returned, journal_path, record_path
+from pytest_gpuaccept.errors import Exit, InputError
+from pytest_gpuaccept.files.layout import LEDGER, is_returned
 from pytest_gpuaccept.fleet.ranks import launch
 from pytest_gpuaccept.fleet.wire import (
     HEARTBEAT_SECONDS,
-    Checkpoint,
-    LoadNews,
+    LedgerNews,
     Request,
     Response,
     TrialRequest,
@@ -30,13 +29,12 @@ from pytest_gpuaccept.fleet.wire import (
     heartbeat,
     pieces,
 )
-from pytest_gpuaccept.readers.run_record import read_record
-from pytest_gpuaccept.session.journal import read_journal
+from pytest_gpuaccept.ledger.folders import Ledger
 from pytest_gpuaccept.session.lock import node_lock
 
 _GRACE_SECONDS = 20.0
 _LOOK_SECONDS = 0.2
-"""How often the gate's journal and record are read. A load may trip a supply long before the next heartbeat."""
+"""How often the gate's ledger is read. A load may trip a supply long before the next heartbeat."""
 _LOG_BYTES = 2**18
 _GKE_LIBRARIES = Path("/usr/local/nvidia/lib64")
 """Where GKE mounts the driver's libraries. It does not tell the loader, and a site's image may not either."""
@@ -62,32 +60,16 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 class _News:
     """What the fleet must know of a gate even if this node is never heard from again."""
 
-    def __init__(self, folder: Path) -> None:
-        self._journal, self._record = folder / journal_path(REPORT), folder / record_path(REPORT)
-        # What an earlier run left is no news.
-        self._entry, self._content = read_journal(self._journal), self._read_record()
-        self._sending = False
-        """Once one record has gone, every later one follows, since it may excuse the card."""
-
-    def _read_record(self) -> bytes:
-        return self._record.read_bytes() if self._record.exists() else b""
-
-    def _is_checkpoint(self) -> bool:
-        """Whether the gate still runs, and has saved a finding of its own work."""
-        with contextlib.suppress(InputError):
-            record, verdict = read_record(self._record, self._content)
-            return not record.finished and any(f.tasks and not f.carried for f in verdict.findings)
-        return False
+    def __init__(self, request: Request, folder: Path) -> None:
+        self._ledger, self._given = Ledger(None, [folder / LEDGER]), request.ledger
+        self._ledger.receive(request.ledger)
+        self._sent: dict[str, str] = {}
 
     def send(self) -> None:
-        if (content := self._read_record()) != self._content:
-            self._content = content
-            self._sending = self._sending or self._is_checkpoint()
-            if self._sending:
-                _send("\n".join(pieces(Checkpoint(content.decode()))))
-        if (entry := read_journal(self._journal)) != self._entry:
-            self._entry = entry
-            _send("\n".join(pieces(LoadNews(entry))))
+        new = {path: text for path, text in self._ledger.files().items() if path not in self._given}
+        if new != self._sent:
+            self._sent = new
+            _send("\n".join(pieces(LedgerNews(new))))
 
 
 def _supervise(
@@ -99,7 +81,7 @@ def _supervise(
     if _GKE_LIBRARIES.is_dir():
         folders = [os.environ.get("LD_LIBRARY_PATH"), str(_GKE_LIBRARIES)]
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
-    news = _News(folder)
+    news = _News(request, folder)
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, *words],
@@ -123,6 +105,8 @@ def _supervise(
         if late := process.poll() is None:
             when_late(process.pid)
         _stop(process)
+        with contextlib.suppress(OSError):
+            news.send()
     return Response(process.poll(), late, log.read_bytes()[-_LOG_BYTES:].decode(errors="replace"))
 
 
@@ -133,9 +117,7 @@ def _gate(request: Request, folder: Path) -> Response:
         request, ["-m", "pytest_gpuaccept", "run", *request.arguments, "--gpu-history=0"], folder
     )
     files = {path.name: path.read_bytes() for path in folder.iterdir() if is_returned(path.name)}
-    # A gate that never began has left the earlier record as it was sent.
-    new = {name: data for name, data in files.items() if data != request.files.get(name, "").encode()}
-    return replace(response, files={name: base64.b64encode(data).decode() for name, data in new.items()})
+    return replace(response, files={name: base64.b64encode(data).decode() for name, data in files.items()})
 
 
 def _trial(request: Request, trial: TrialRequest, folder: Path) -> Response:
@@ -170,7 +152,17 @@ def _await_the_node() -> None:
         time.sleep(HEARTBEAT_SECONDS / 2)
 
 
+def _store(request: Request) -> Response:
+    ledger = Ledger.of_machine(None)
+    if ledger.own in ledger.receive(request.ledger):
+        return Response(Exit.PASSED)
+    return Response(Exit.BAD_INPUT, log=f"{ledger.own} cannot be written")
+
+
 def serve(request: Request) -> None:
+    if request.only_store:
+        _send("\n".join(pieces(_store(request))))
+        return
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     _await_the_node()

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pytest_gpuaccept.errors import Exit, InputError
 from pytest_gpuaccept.fleet.dispatch import Dispatcher, Reply
+from pytest_gpuaccept.fleet.outcome import with_last_line
 from pytest_gpuaccept.fleet.progress import Progress
 from pytest_gpuaccept.fleet.scanning import Fabric, Scanner
 from pytest_gpuaccept.fleet.state import TO_SCAN
 from pytest_gpuaccept.fleet.store import Store
-from pytest_gpuaccept.fleet.wire import Request
+from pytest_gpuaccept.fleet.wire import Request, pack_request
 from pytest_gpuaccept.model.fabric import Cluster
 from pytest_gpuaccept.report.terminal import headline
 from pytest_gpuaccept.wording import printable
+
+_STORE_SECONDS = 60.0
 
 
 @dataclass
@@ -25,7 +30,17 @@ class Campaign:
     fabric: Fabric | None
 
     def _request_for(self, node: str) -> Request:
-        return replace(self.request, node=node, files=self.request.files | self.store.memory.files_for(node))
+        return self._with_entries(replace(self.request, node=node))
+
+    def _with_entries(self, request: Request) -> Request:
+        """With as many as fit into a command. The controller itself applies those that the node did not get."""
+        entries = list(self.store.faults.files_for(request.node).items())
+        while entries:
+            with suppress(InputError):
+                pack_request(whole := replace(request, ledger=dict(entries)))
+                return whole
+            del entries[len(entries) // 2 :]
+        return request
 
     def gate(self, nodes: Sequence[str]) -> None:
         progress = Progress("gate", len(nodes))
@@ -39,15 +54,31 @@ class Campaign:
 
         try:
             requests = ([self._request_for(node)] for node in nodes)
-            self.dispatcher.run(requests, take, progress.show, self.store.keep_checkpoint)
+            self.dispatcher.run(requests, take, progress.show, self.store.faults.receive)
         finally:  # after an interrupt too, so that --rerun-rejected finds the nodes that lost
-            for verdict in self.store.keep_vote():
+            for verdict in self.store.keep_vote(set(nodes), bool(self.fabric)):
                 print(printable(f"after the vote: {headline([verdict])}"), flush=True)
 
     def scan(self, nodes: Sequence[str]) -> Cluster | None:
         """Run the fabric scan among these nodes. Without one there is no verdict on the cluster."""
-        if not self.fabric:
-            return None
-        cluster = Scanner(self.store, self.dispatcher, self.fabric, nodes).scan()
-        self.store.memory.keep_cluster(cluster.verdict)
-        return cluster
+        return Scanner(self.store, self.dispatcher, self.fabric, nodes).scan() if self.fabric else None
+
+    def deliver(self) -> list[str]:
+        """Put what the controller found into the nodes' own ledgers. Returns a warning for each that it missed."""
+        warnings = []
+
+        def take(reply: Reply) -> None:
+            if not reply.response or reply.response.status != Exit.PASSED:
+                why = reply.response.log if reply.response else with_last_line(reply.problem, reply.said)
+                warnings.append(
+                    f"{reply.node}: its own check will not know this verdict until the next fleet run: {why}"
+                )
+
+        nodes = sorted(self.store.faults.undelivered)
+        for node in filter(self.store.was_lost, list(nodes)):  # asking again would only add --patience
+            nodes.remove(node)
+            take(Reply(node, None, "it does not answer"))
+        requests = ([self._with_entries(Request(node, _STORE_SECONDS, only_store=True))] for node in nodes)
+        if nodes:
+            self.dispatcher.run(requests, take, lambda percents: None)
+        return warnings

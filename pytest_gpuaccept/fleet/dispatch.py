@@ -19,7 +19,7 @@ from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.files.node_sets import is_host_name
 from pytest_gpuaccept.fleet.launchers import Launcher
 from pytest_gpuaccept.fleet.wire import HEARTBEAT_SECONDS, Listener, Request, Response, pack_request
-from pytest_gpuaccept.session.journal import Entry
+from pytest_gpuaccept.ledger.loads import last_load
 
 _LAST_WORDS_SECONDS = 30.0
 """How long after its own deadline a node has to stop and answer."""
@@ -61,10 +61,6 @@ class Reply:
     """Whether it was stopped because its partner was lost."""
     silent: bool = False
     """Whether it started, and then stopped sending its heartbeat."""
-    journal: Entry | None = None
-    """For a node that was lost: what its gate last noted of its load."""
-    checkpoint: bytes = b""
-    """The record that its gate last saved with a wrong result in it."""
 
 
 class _Clock:
@@ -107,7 +103,7 @@ class _Call(EventHandler):  # type: ignore[misc]
         self.problem = ""
         self.closed = self.excused = self.silent = False
         self.worker: Any = None
-        self._passed_on = b""
+        self._passed_on: dict[str, str] = {}
 
     def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
         line = msg.decode(errors="replace")
@@ -156,15 +152,16 @@ class _Call(EventHandler):  # type: ignore[misc]
             self._group.broken_at = min(self._group.broken_at, self._clock.now)
         return self.closed
 
-    def new_checkpoint(self) -> bytes:
-        before, self._passed_on = self._passed_on, self.listener.checkpoint
-        return b"" if self._passed_on is before else self._passed_on
+    def news(self) -> dict[str, str]:
+        """The files of its ledger that were not passed on yet."""
+        before, self._passed_on = self._passed_on, self.listener.ledger
+        return {path: text for path, text in self._passed_on.items() if before.get(path) != text}
 
     def reply(self) -> Reply:
         ended = "it was lost during the run" if self.began is not None else "it could not be started"
         problem = "" if self.listener.response else self.problem or ended
-        if journal := self.listener.journal if problem else None:
-            problem += f"; it was last heard {journal.in_words}"
+        if load := problem and last_load(self.listener.ledger):
+            problem += f"; it was last heard {load}"
         return Reply(
             self.request.node,
             self.listener.response,
@@ -173,8 +170,6 @@ class _Call(EventHandler):  # type: ignore[misc]
             "\n".join(self.said),
             excused=self.excused,
             silent=self.silent,
-            journal=journal,
-            checkpoint=self.listener.checkpoint,
         )
 
 
@@ -201,7 +196,7 @@ class Dispatcher:
     def _refusal(self, request: Request) -> str:
         try:
             pack_request(request)
-        except InputError as error:  # with what stands against this one node
+        except InputError as error:
             return str(error)
         return (
             self.launcher.refusal(request.node) if is_host_name(request.node) else "that is not a host name"
@@ -215,11 +210,11 @@ class Dispatcher:
         groups: Iterable[Sequence[Request]],
         take: Callable[[Reply], None],
         show: Callable[[dict[str, int | None]], None],
-        take_checkpoint: Callable[[str, bytes], None] = lambda node, record: None,
+        take_news: Callable[[str, dict[str, str]], None] = lambda node, files: None,
     ) -> None:
         """Send each group's requests together. ``take`` gets each reply, and ``show`` the nodes' progress.
 
-        ``take_checkpoint`` gets each record that a node sends while its gate still runs.
+        ``take_news`` gets the files of a node's ledger as its gate writes them.
         A group starts whole. One that is larger than the fanout runs alone.
         """
         waiting, running, clock, task = iter(groups), list[_Call](), _Clock(), task_self()
@@ -253,9 +248,9 @@ class Dispatcher:
             with clock.stopped():
                 ended = [call for call in running if call.settle(self.patience)]
                 running[:] = [call for call in running if not call.closed]
-                for call in running:
-                    if record := call.new_checkpoint():
-                        take_checkpoint(call.request.node, record)
+                for call in (*running, *ended):
+                    if files := call.news():
+                        take_news(call.request.node, files)
                 for call in ended:
                     take(call.reply())
                 while upcoming and (not running or len(running) + len(upcoming) <= fanout):

@@ -5,23 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import filterfalse
 
 from pytest_gpuaccept.errors import Exit
-from pytest_gpuaccept.evaluate.verdict import evaluate
-from pytest_gpuaccept.evaluate.waiving import unwaived
 from pytest_gpuaccept.fabric.limits import UNSCANNED
 from pytest_gpuaccept.fleet.dispatch import Reply
-from pytest_gpuaccept.hardware.devices import Inventory
+from pytest_gpuaccept.fleet.faults import scanned
 from pytest_gpuaccept.model.findings import FABRIC, FAILED_TEST, SETUP, Finding, Kind, Severity, error
-from pytest_gpuaccept.model.metrics import FABRIC_METRIC, NODE, TaskKey
+from pytest_gpuaccept.model.metrics import FABRIC_METRIC, NODE, SCAN
 from pytest_gpuaccept.model.observation import Observation
 from pytest_gpuaccept.model.verdict import Verdict
-from pytest_gpuaccept.model.waivers import Waiver
 
 _no_result = partial(error, "fleet", category=FAILED_TEST, code="node_unreachable")
-SCAN = TaskKey("fabric", NODE)
-"""What the fabric scan's findings come from, so that they stand until it runs again."""
 _NOT_FOUND = (126, 127)
 _CHATTER = (
     "lacks support for cpu binding",
@@ -64,40 +58,26 @@ def against(reply: Reply, recorded: Verdict | None) -> list[Finding]:
     return []
 
 
-def with_findings(node: str, recorded: Verdict | None, findings: Sequence[Finding]) -> Verdict:
-    return evaluate(Observation(node, recorded.metrics if recorded else {}, findings), None, recorded)
-
-
-def rewaived(recorded: Verdict, inventory: Inventory | None, waivers: Sequence[Waiver]) -> Verdict:
-    """A stored verdict, with today's waivers in place of those that it was given."""
-    bare = replace(recorded, findings=[], warnings=[], waived=())
-    node = Observation(
-        recorded.node, recorded.metrics, unwaived(recorded), inventory=inventory, waivers=waivers
-    )
-    return evaluate(node, None, bare)
-
-
 def is_for_scan(finding: Finding) -> bool:
     """Whether the next fabric scan's result takes its place."""
-    return finding.key == UNSCANNED.key or (finding.carried and SCAN in finding.tasks)
+    return finding.key == UNSCANNED.key or (
+        finding.carried and bool(finding.needs and SCAN in finding.needs.tasks)
+    )
 
 
-def _of_scan(finding: Finding) -> Finding:
-    stands = finding.severity is Severity.REJECT and finding.kind is not Kind.UNTESTED
-    return replace(finding, tasks=(SCAN,)) if stands and finding.category != SETUP else finding
-
-
-def with_fabric(recorded: Verdict, scanned: Observation, value: float | None, limit: float | None) -> Verdict:
-    """The verdict with the fabric scan's result, in place of an earlier scan's, or of "untested"."""
-    failed = any(finding.severity is Severity.REJECT for finding in scanned.findings)
-    scanned = replace(
-        scanned,
-        findings=[*map(_of_scan, scanned.findings)],
-        metrics={**recorded.metrics, FABRIC_METRIC: value},
+def of_scan(
+    recorded: Verdict, findings: Sequence[Finding], value: float | None, limit: float | None
+) -> Observation:
+    """What the fabric scan saw of one node."""
+    failed = any(finding.severity is Severity.REJECT for finding in findings)
+    return Observation(
+        recorded.node,
+        {**recorded.metrics, FABRIC_METRIC: value},
+        [
+            finding if finding.kind is Kind.UNTESTED else replace(finding, tasks=(SCAN,))
+            for finding in findings
+        ],
         passed=set() if failed else {(NODE, FABRIC)},
         limits={FABRIC_METRIC: (limit or None, None)},
+        coverage=scanned(not failed),
     )
-    if UNSCANNED not in scanned.findings:
-        findings, waived = ([*filterfalse(is_for_scan, own)] for own in (recorded.findings, recorded.waived))
-        recorded = replace(recorded, findings=findings, waived=waived)
-    return evaluate(scanned, None, recorded)

@@ -6,15 +6,16 @@ import base64
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.evaluate.fleet_vote import fleet_vote
+from pytest_gpuaccept.evaluate.fleet_vote import fleet_vote, votes_won
 from pytest_gpuaccept.evaluate.replay import as_stated
-from pytest_gpuaccept.evaluate.verdict import evaluate, rejection
-from pytest_gpuaccept.evaluate.waiving import waive
+from pytest_gpuaccept.evaluate.verdict import amended, rejection
+from pytest_gpuaccept.evaluate.waiving import unwaived, waive
 from pytest_gpuaccept.fabric.limits import UNSCANNED
 from pytest_gpuaccept.files.atomic import replacing, write_text
 from pytest_gpuaccept.files.layout import (
@@ -27,8 +28,8 @@ from pytest_gpuaccept.files.layout import (
     record_path,
 )
 from pytest_gpuaccept.fleet.dispatch import Reply
-from pytest_gpuaccept.fleet.memory import Memory
-from pytest_gpuaccept.fleet.outcome import against, is_for_scan, rewaived, with_fabric, with_findings
+from pytest_gpuaccept.fleet.faults import FleetLedger
+from pytest_gpuaccept.fleet.outcome import against, is_for_scan, of_scan
 from pytest_gpuaccept.fleet.state import (
     ACCEPTED,
     REJECTED,
@@ -43,10 +44,8 @@ from pytest_gpuaccept.fleet.state import (
 from pytest_gpuaccept.hardware.devices import Inventory
 from pytest_gpuaccept.history.archive import keep
 from pytest_gpuaccept.history.folder import RUNS_KEPT
-from pytest_gpuaccept.history.memory import past_of
 from pytest_gpuaccept.model.findings import NOT_RUN, SETUP, Finding, Severity, error
-from pytest_gpuaccept.model.observation import Observation
-from pytest_gpuaccept.model.past import Past
+from pytest_gpuaccept.model.observation import Coverage, Observation
 from pytest_gpuaccept.model.record import Record
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.model.waivers import Waiver
@@ -57,6 +56,10 @@ from pytest_gpuaccept.report.run_record import write_record
 _ARCHIVED = ".archived"
 
 
+def _with_finding(node: str, verdict: Verdict | None, finding: Finding) -> Verdict:
+    return amended(verdict, Observation(node, findings=[finding])) if verdict else rejection(node, finding)
+
+
 class Store:
     state: State
 
@@ -64,7 +67,7 @@ class Store:
         self.waivers, self._history, self._limit = waivers, history_folder(report), history
         self._report, self.folder = report, fleet_folder(report)
         self._state_path = self.folder / ".fleet.json"
-        self.memory = Memory(report)
+        self.faults = FleetLedger(report)
         self._rewritten: set[str] = set()
         """The nodes whose verdicts this run has made anew, with its own waivers."""
 
@@ -85,6 +88,7 @@ class Store:
                 ) from None
             except OSError:  # some network file systems lock no folder
                 pass
+            self.faults.open()
             yield
         finally:
             os.close(descriptor)
@@ -104,19 +108,14 @@ class Store:
             )
         for record in sorted(self.folder.glob(f"*/{record_path(REPORT)}")):
             self._archive(record)
-            self._remember(record)
-        for earlier in self.folder.iterdir():  # first, since on a full disk the state cannot be saved
-            if earlier.is_dir() and earlier != self.memory.folder:
-                shutil.rmtree(earlier, ignore_errors=True)
+            with suppress(InputError):
+                earlier, verdict = read_record(record)
+                self.faults.note_parts(verdict.node, earlier)
+        for old in self.folder.iterdir():  # first, since on a full disk the state cannot be saved
+            if old.is_dir():
+                shutil.rmtree(old, ignore_errors=True)
         self.state = State(options, nodes, given=dict(given or {}))
         self.save()
-
-    def _remember(self, path: Path) -> None:
-        try:
-            record, verdict = read_record(path)
-        except InputError:  # what was known before it still stands
-            return
-        self.memory.keep(record, verdict)
 
     def resume(self, nodes: list[str]) -> None:
         self.state = read_state(self._state_path)
@@ -138,6 +137,10 @@ class Store:
         seen = Observation(node, inventory=self.read(node)[0].inventory, waivers=self.waivers)
         return bool(waive([finding], seen)[0].waiver)
 
+    def was_lost(self, node: str) -> bool:
+        verdict = self.read(node)[1]
+        return any(f.code == "node_silent" and not f.carried for f in (verdict.findings if verdict else ()))
+
     def is_pending(self, node: str, again: bool) -> bool:
         """Whether the node must run: it has no result, a waiver has lapsed or, with ``again``, it was not accepted."""
         standing = self.state.standing.get(node)
@@ -147,7 +150,8 @@ class Store:
             return False
         record, verdict = self.read(node)
         if verdict and verdict.waived and standing != REJECTED:
-            self.rewrite(record, verdict := rewaived(verdict, record.inventory, self.waivers))
+            today = Observation(node, inventory=record.inventory, waivers=self.waivers)
+            self.rewrite(record, verdict := amended(verdict, today, unwaived(verdict)))
             return bool(verdict.failures)
         return verdict is None
 
@@ -183,10 +187,9 @@ class Store:
         for node in nodes:
             self._archive(self.path(node))
             record, verdict = self.read(node)
-            if verdict:
-                self.memory.keep(record, verdict)
+            self.faults.note_parts(node, record)
             if not (verdict and verdict.failures):
-                write_record(self.path(node), record, with_findings(node, verdict, [NOT_RUN]))
+                write_record(self.path(node), record, _with_finding(node, verdict, NOT_RUN))
 
     def keep_log(self, reply: Reply, name: str) -> None:
         text = f"{reply.said}\n{reply.response.log if reply.response else ''}"
@@ -203,16 +206,6 @@ class Store:
             if earlier != record and (is_returned(earlier.name) or earlier.match("fabric*.log")):
                 earlier.unlink()
 
-    def keep_checkpoint(self, node: str, sent: bytes) -> None:
-        """Store a wrong result while its gate still runs, since this run may never have the node's reply."""
-        record, recorded = self.read(node, sent)
-        if recorded and recorded.failures:
-            self._drop_files(node)
-            write_record(
-                self.path(node), record, with_findings(node, recorded, self.memory.of_scan(node, record))
-            )
-            self._mark_as_new(node)
-
     def _keep_files(self, reply: Reply) -> bytes:
         """Store the files that a node sent, except its record, which is returned.
 
@@ -221,13 +214,13 @@ class Store:
         record, sent = self.path(reply.node), reply.response.files if reply.response else {}
         files = {name: base64.b64decode(text) for name, text in sent.items() if is_returned(name)}
         # With no new files, the old evidence is still the latest, and stays unless the history has it.
-        if files or reply.checkpoint or self._limit:
+        if files or self._limit:
             self._drop_files(reply.node)
         self.keep_log(reply, "output.log")
         for name in files.keys() - {record.name}:
             with replacing(record.with_name(name)) as stream:
                 stream.buffer.write(files[name])
-        return files.get(record.name, reply.checkpoint)
+        return files.get(record.name, b"")
 
     def _twins(self, node: str, uuids: Sequence[str]) -> list[Finding]:
         """A finding for each other name that has these GPUs, since that would leave another machine untested."""
@@ -241,66 +234,70 @@ class Store:
         node = reply.node
         record, recorded = self.read(node, self._keep_files(reply))
         uuids = [device.uuid for device in (record.inventory or Inventory(node)).devices if device.uuid]
-        added = against(reply, recorded) + self._twins(node, uuids) + self.memory.of_scan(node, record)
-        if reply.journal:
-            self.memory.keep_journal(node, reply.journal)
-        past = past_of(self._history, node, record.inventory) if record.inventory else Past()
-        metrics = recorded.metrics if recorded else {}
-        seen = Observation(node, metrics, added, inventory=record.inventory, waivers=self.waivers, past=past)
-        verdict = evaluate(seen, None, recorded)
+        added = against(reply, recorded) + self._twins(node, uuids)
+        seen = Observation(node, findings=added, waivers=self.waivers)
+        verdict = self.faults.settled(record, recorded or rejection(node, *added), seen)
         standing: Standing = REJECTED if verdict.findings else ACCEPTED
         if to_scan and all(map(is_for_scan, verdict.findings)):
             standing = TO_SCAN
-        write_record(
-            self.path(node), record, with_findings(node, verdict, [UNSCANNED] * (standing == TO_SCAN))
-        )
-        # The gate has read the journal, and its record has what that said.
-        if record.inventory and not reply.journal:
-            self.memory.drop_journal(node)
+        stored = _with_finding(node, verdict, UNSCANNED) if standing == TO_SCAN else verdict
+        write_record(self.path(node), record, stored)
         self._mark_as_new(node)
         self.note(Change({node: standing}, {uuid: node for uuid in uuids if uuid not in self.state.gpus}))
         if standing != TO_SCAN:
             self._archive(self.path(node))
         return verdict
 
-    def keep_vote(self) -> list[Verdict]:
-        """Vote on the stored nodes' digests, and add each loss to its node's record. Returns the new rejections.
+    def keep_vote(self, ran: Collection[str], to_scan: bool) -> list[Verdict]:
+        """Vote on the stored nodes' digests, and store each loss. Returns the verdicts whose decision it changed.
 
-        A loss stands until the node's gate is run again. Warnings are not stored, since each report makes them anew.
+        A win counts only for a node that ``ran`` just now. Warnings are not stored: each report makes them anew.
         """
-        rejected = []
-        for node, findings in fleet_vote(Recorded(map(self.path, self.state.nodes))).items():
-            lost = [finding for finding in findings if finding.severity is Severity.REJECT]
-            if not lost or node not in self.state.standing:  # its record is of an earlier run
+        changed, stored = [], Recorded(map(self.path, self.state.nodes))
+        lost = {
+            node: [f for f in own if f.severity is Severity.REJECT]
+            for node, own in fleet_vote(stored).items()
+        }
+        won = {node: stems for node, stems in votes_won(stored).items() if node in ran}
+        for node in self.state.nodes:
+            if node not in self.state.standing or not (
+                lost.get(node) or node in won
+            ):  # or its record is older
                 continue
             record, recorded = self.read(node)
             assert recorded
-            assert record.inventory
-            advised = Past(advised=past_of(self._history, node, record.inventory).advised)
-            seen = Observation(
-                node, recorded.metrics, lost, inventory=record.inventory, waivers=self.waivers, past=advised
-            )
-            if (verdict := evaluate(seen, None, recorded)).failures:
-                rejected.append(verdict)
+            fresh = record.measurements if node in won else {}
+            proof = Coverage(False, set(), set(), fresh=fresh, won=won.get(node, frozenset()))
+            seen = Observation(node, findings=lost.get(node, ()), waivers=self.waivers, coverage=proof)
+            verdict, standing = self.faults.settled(record, recorded, seen), self.state.standing[node]
+            if not all(map(is_for_scan, verdict.findings)):
                 # First, or a crash would leave it accepted in the state and rejected in its record.
                 self.note(Change({node: REJECTED}))
-            write_record(self.path(node), record, verdict)
+            elif standing == REJECTED and (to_scan or not verdict.findings):
+                standing = TO_SCAN if to_scan else ACCEPTED
+            changed += [verdict] if (lost.get(node) and verdict.failures) or verdict.proved else []
+            waits = standing == TO_SCAN and all(map(is_for_scan, verdict.findings))
+            write_record(
+                self.path(node), record, _with_finding(node, verdict, UNSCANNED) if waits else verdict
+            )
             self._mark_as_new(node)
-            if self.state.standing[node] != TO_SCAN:
+            if verdict.proved and all(map(is_for_scan, verdict.findings)):
+                self.note(Change({node: standing}))
+            if not waits:
                 self._archive(self.path(node))
-        return rejected
+        return changed
 
     def keep_scan(
         self, node: str, findings: Sequence[Finding], value: float | None, limit: float | None
     ) -> None:
-        """Add the fabric scan's result to a node's record. A rejection stands until the node's gate is run again."""
+        """Add the fabric scan's result to a node's record, in place of "untested"."""
         record, recorded = self.read(node)
-        inventory = record.inventory
-        advised = past_of(self._history, node, inventory).advised if inventory and findings else {}
-        seen = Observation(
-            node, {}, findings, inventory=inventory, waivers=self.waivers, past=Past(advised=advised)
-        )
-        verdict = with_fabric(recorded or rejection(node, NOT_RUN), seen, value, limit)
+        recorded = recorded or rejection(node, NOT_RUN)
+        kept = [
+            f for f in (*recorded.findings, *recorded.warnings, *recorded.waived) if f.key != UNSCANNED.key
+        ]
+        seen = replace(of_scan(recorded, findings, value, limit), waivers=self.waivers)
+        verdict = self.faults.settled(record, recorded, seen, kept)
         standing: Standing = REJECTED if verdict.failures else TO_SCAN if verdict.findings else ACCEPTED
         if standing == self.state.standing[node] == ACCEPTED:  # a waiver covers what was found again
             return

@@ -18,7 +18,6 @@ import msgspec
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.model.fabric import Rail, RailFigures, Training, Work
-from pytest_gpuaccept.session.journal import Entry
 
 T = TypeVar("T")
 
@@ -60,9 +59,13 @@ class Request:
     arguments: list[str] = field(default_factory=list)
     """The arguments of ``gpuaccept run``."""
     files: dict[str, str] = field(default_factory=dict)
-    """The text of each file that the arguments name, and of those that hold the node's earlier findings."""
+    """The text of each file that the arguments name."""
     trial: TrialRequest | None = None
     """What to run in place of the gate."""
+    ledger: dict[str, str] = field(default_factory=dict)
+    """The controller's entries on this node, by ``PART/NAME``."""
+    only_store: bool = False
+    """Whether the node is only to put those into its own ledger."""
 
 
 @dataclass
@@ -106,20 +109,13 @@ class Response:
 
 
 @dataclass(frozen=True)
-class LoadNews:
-    """Which load the node is under, and since when, in case it is never heard from again."""
+class LedgerNews:
+    """All that the gate has written to its ledger so far, in case the node is never heard from again."""
 
-    journal: Entry | None
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """The run record of a gate that has seen a wrong result and still runs."""
-
-    record: str
+    files: dict[str, str]
 
 
-_KINDS = {Response: "piece", LoadNews: "load", Checkpoint: "checkpoint"}
+_KINDS = {Response: "piece", LedgerNews: "ledger"}
 
 
 def _pack(content: object) -> str:
@@ -163,7 +159,7 @@ def heartbeat(percent: int) -> str:
     return f"{_MARK}heartbeat {percent}"
 
 
-def pieces(message: Response | LoadNews | Checkpoint) -> Iterator[str]:
+def pieces(message: Response | LedgerNews) -> Iterator[str]:
     """A message as numbered lines, each short enough to arrive whole."""
     packed, kind = _pack(message), _KINDS[type(message)]
     starts = range(0, len(packed), _PIECE)
@@ -176,8 +172,7 @@ class Listener:
 
     def __init__(self) -> None:
         self.percent: int | None = None
-        self.journal: Entry | None = None
-        self.checkpoint = b""
+        self.ledger: dict[str, str] = {}
         self.response: Response | None = None
         self._pieces: dict[str, dict[str, str]] = {kind: {} for kind in _KINDS.values()}
 
@@ -198,9 +193,7 @@ class Listener:
     def _assemble(self, kind: str) -> None:
         with suppress(*_UNREADABLE):  # damaged on the way, which is no answer
             content = _unpack("".join(self._pieces[kind][str(n)] for n in range(len(self._pieces[kind]))))
-            if kind == "load":
-                self.journal = _typed(content, LoadNews).journal
-            elif kind == "checkpoint":
-                self.checkpoint = _typed(content, Checkpoint).record.encode()
+            if kind == "ledger":
+                self.ledger = _typed(content, LedgerNews).files
             else:
                 self.response = _typed(content, Response)

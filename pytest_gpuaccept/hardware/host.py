@@ -9,6 +9,8 @@ from pytest_gpuaccept.hardware.devices import Device
 from pytest_gpuaccept.hardware.pci_tree import bridges_above
 from pytest_gpuaccept.hardware.sysfs import cpu_list, host_path, kilobytes, pci_path, read
 
+MEMORY_TOLERANCE = 0.025
+"""The kernel keeps 64 bytes for each page of 4096, which is 1.6%. One DIMM of 32 is 3.1%."""
 _PLACEHOLDERS = ("not specified", "default string", "to be filled by o.e.m.", "0123456789", "none", "n/a")
 
 
@@ -65,6 +67,11 @@ def own_pcie_paths(gpus: Iterable[Device]) -> dict[str, set[str]]:
     }
     uses = Counter(address for path in paths.values() for address in path)
     return {label: {address for address in path if uses[address] == 1} for label, path in paths.items()}
+
+
+def is_on_bus(slot: str) -> bool:
+    """Whether a PCI address, without its function, has a device."""
+    return any(pci_path("").glob(f"{slot}.*"))
 
 
 def is_bare_metal() -> bool:

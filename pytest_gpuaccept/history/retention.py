@@ -9,7 +9,7 @@ from pytest_gpuaccept.model.verdict import Decision
 def staying(runs: Sequence[RunSummary], limit: int) -> set[str]:
     """The ids of the runs to keep, out of one node's runs given oldest first.
 
-    These are the last ``limit``, and each older one on which a later verdict may depend.
+    These are the last ``limit``, and each older one that is the last evidence of a level or a fault.
     """
     kept = {run.id for run in runs[-limit:]}
     latest: dict[tuple[object, ...], str] = {}
@@ -22,7 +22,7 @@ def staying(runs: Sequence[RunSummary], limit: int) -> set[str]:
             if (finding.code == "wrong_result" or finding.lasting) and not finding.carried:
                 kept.add(run.id)
             elif finding.code != "unfinished":
-                # It may still stand, and if it returns it moves up to the next action.
+                # It may still be open.
                 part, fault = finding.part_id or finding.target, finding.code or finding.category
                 latest["fault", part, fault, finding.carried] = run.id
     return kept | set(latest.values())

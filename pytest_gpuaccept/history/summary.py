@@ -68,6 +68,8 @@ class RunSummary(Struct, kw_only=True):
     """Without the checks that were merely untested."""
     waived: tuple[FindingEntry, ...] = ()
     causes: tuple[CauseEntry, ...] = ()
+    in_ledger: bool = False
+    """False for a run from before the ledger."""
     figures: dict[str, float] = msgspec.field(default_factory=dict)
     """For each of ``TRENDS`` that was measured, the value of the slowest device."""
 
@@ -145,5 +147,6 @@ def summarise(path: Path, sent: bytes) -> RunSummary:
             findings=findings,
             waived=_entries(verdict.waived),
             causes=tuple(converted(cause, CauseEntry) for cause in verdict.causes if findings),
+            in_ledger="machine" in record.identity,
             figures=_figures(verdict.metrics),
         )

@@ -13,8 +13,8 @@ from pathlib import Path
 from pytest_gpuaccept.catalog.benchmark import Level
 from pytest_gpuaccept.catalog.registry import outside_benchmarks
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.evaluate.carry_over import standing_in_replay
 from pytest_gpuaccept.evaluate.expected import gpus_seen, recorded_level
+from pytest_gpuaccept.evaluate.verdict import standing_in_replay
 from pytest_gpuaccept.files.document import MAX_CHARACTERS, load
 from pytest_gpuaccept.files.text import read_text
 from pytest_gpuaccept.hardware.design import Design, Term

@@ -37,8 +37,8 @@ class WorkerPool:
 
     def __init__(self, light: ForkServer | None = None, machine: Machine | None = None) -> None:
         self.machine = machine or Machine()
-        self._counters: dict[tuple[str, str], dict[str, float]] = {}
-        """By family and part: the error counters as they were before the load."""
+        self.counters: dict[str, dict[str, float]] = {}
+        """By ``FAMILY TARGET``: the error counters as they were before the load."""
         self._lock = threading.Lock()
         self._fork_servers: dict[bool, ForkServer] = {True: light} if light else {}
         self._closed = False
@@ -178,7 +178,7 @@ class WorkerPool:
                 deadline=task.deadline,
             )
             if benchmark.stage is Stage.AFTER:
-                counters = self._counters.get((benchmark.name, task.target), {})
+                counters = self.counters.get(f"{benchmark.name} {task.target}", {})
                 job = replace(job, observed=self._telemetry.observed(task.target), counters=counters)
             if group:
                 job = replace(
@@ -193,7 +193,9 @@ class WorkerPool:
         )
         self._loading.difference_update(children.values())
         if benchmark.stage is Stage.BEFORE and "counters" in measurement.details:
-            self._counters[benchmark.name, task.target] = measurement.details["counters"]
+            # Those of a killed run come first. A reload of the driver may have lowered them since.
+            key, read = f"{benchmark.name} {task.target}", measurement.details["counters"]
+            self.counters[key] = {n: min(v, read.get(n, v)) for n, v in self.counters.get(key, read).items()}
         if measurement.fault and not measurement.readings and task in self._early:
             measurement = replace(self.so_far(task, measurement.fault), seconds=measurement.seconds)
         if measurement.fault or benchmark.process is not Process.WARM:

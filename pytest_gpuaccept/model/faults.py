@@ -31,7 +31,7 @@ class Rank(IntEnum):
 
 
 class Lifetime(Enum):
-    """What clears a finding in a later run. ``evaluate/carry_over.py`` applies this."""
+    """What clears a finding in a later run. ``evaluate/needs.py`` applies this."""
 
     RUN = "each run looks for it afresh"
     RETEST = "it is measured again"
@@ -90,16 +90,16 @@ FAULT_TYPES = (
     FaultType("gpu_lost", _REBOOT, "reboot; reseat the card if it recurs", _DRIVER),
     FaultType("needs_reboot", _REBOOT, "reboot; reseat the card if it recurs", _DRIVER),
     FaultType("memory_error", _RESET, "reset the GPU; replace it if it recurs", _DRIVER, then=_REPLACE),
-    FaultType("wrong_transfer", _RESET, "reset the GPUs; replace the part if it recurs", _WRONG, _WHOLE_RUN, then=_REPLACE, waivable=_ONCE_CARRIED),
+    FaultType("wrong_transfer", _REBOOT, "reboot and rerun; replace the part if it recurs", _WRONG, _WHOLE_RUN, then=_REPLACE, waivable=_ONCE_CARRIED),
     FaultType("wrong_result", _REPLACE, "replace it: it gives wrong results without an error", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
-    FaultType("wrong_step", _RESET, "reset the GPU and rerun; replace it if it gets the step wrong again", _WRONG, _WHOLE_RUN, then=_REPLACE, waivable=_ONCE_CARRIED),
-    FaultType("outvoted", _RESET, "reset the GPU and rerun; replace it if it is outvoted again", _WRONG, then=_REPLACE, waivable=_ONCE_CARRIED),
+    FaultType("wrong_step", _REBOOT, "reboot and rerun; replace the card if it gets the step wrong again", _WRONG, _WHOLE_RUN, then=_REPLACE, waivable=_ONCE_CARRIED),
+    FaultType("outvoted", _REBOOT, "reboot and rerun; replace the card if it is outvoted again", _WRONG, then=_REPLACE, waivable=_ONCE_CARRIED),
     FaultType("split_vote", _RERUN, "one of the two is wrong; run both again with a third like node"),
     FaultType("unlike_results", _FIX, "compare its libraries and environment with the other nodes'; no card is at fault"),
     FaultType("node_died", _RESEAT, "read the BMC's event log, and check the supplies, their cables and the cooling", _SYMPTOM, _LOAD),
     FaultType("suspect_card", _REPLACE, "replace it, unless the same software is as wrong on another card", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
     FaultType("wrong_by_setup", _FIX, "stop MPS, and check the software that the devices run; return no card for this", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
-    FaultType("unconfirmed_result", _RERUN, "rerun it, and compare its digests with those of a like node", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
+    FaultType("unconfirmed_result", _REBOOT, "reboot and rerun, and compare its digests with those of a like node", _WRONG, _WHOLE_RUN, waivable=_ONCE_CARRIED),
     FaultType("needs_reset", _RESET, "reset the GPU; replace it if it recurs", then=_REPLACE),
     FaultType("machine_check", _REBOOT, "reboot; have the CPU and its board checked if it recurs"),
     FaultType("host_pcie_error", _RESEAT, "reseat the device at that address, or its riser"),
@@ -134,8 +134,9 @@ FAULT_TYPES = (
     FaultType("missing_adapter", _RESEAT, "find the missing adapter, or list the ports in rdma_ports"),
     FaultType("used_card", _RERUN, "ask the supplier whether the card is new", _NO_EVIDENCE),
     FaultType("unfinished", _RERUN, "run the gate again", lifetime=_RUN, waivable=_NEVER),
+    FaultType("unread_entry", _FIX, "restore that entry of the ledger, or forget it", lifetime=_RUN, waivable=_NEVER),
     FaultType("node_unreachable", _RERUN, "see that it is up and free, then rerun it"),
-    FaultType("fabric_setup", _FIX, "let the nodes reach each other's ports, and check NCCL's settings"),
+    FaultType("fabric_setup", _FIX, "let the nodes reach each other's ports, and check NCCL's settings", lifetime=_RUN),
     FaultType("node_silent", _REBOOT, "look at its console, and reboot it", _SYMPTOM),
     FaultType("rank_failed", _REBOOT, "read its fabric log and its kernel log, and reboot it", _SYMPTOM),
     FaultType("slow_fabric", _RESEAT, "check its cables and its switch ports", _SYMPTOM),

@@ -37,6 +37,31 @@ class Severity(str, Enum):
 
 
 @dataclass(frozen=True)
+class Needs:
+    """All that one run must prove before a fault counts as gone."""
+
+    tasks: tuple[TaskKey, ...] = ()
+    """They pass, and the finding is not made again."""
+    load: tuple[Load, ...] = ()
+    """These are borne to their end, for as long, before the ``tasks``."""
+    whole: bool = False
+    """The run is no subset."""
+    checks: tuple[str, ...] = ()
+    """These site checks pass, or else a whole run at ``level`` or higher does."""
+    level: str = ""
+    boots: tuple[str, ...] = ()
+    """The run is in none of these boots."""
+    software: tuple[str, ...] = ()
+    """The run has none of this software."""
+    digests: tuple[tuple[str, float], ...] = ()
+    """Each metric has the majority's value, or wins a vote."""
+    nodes: tuple[str, ...] = ()
+    """For the cluster: the scan accepts these nodes."""
+    permanent: bool = False
+    """No run is enough."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """Its text is for people. Code reads the other fields."""
 
@@ -73,16 +98,28 @@ class Finding:
     """Why the options may be at fault, and not the node."""
     carried: bool = False
     """Whether an earlier run found it, and this one has not."""
-    lasting: bool = False
-    """Whether it stands for as long as its part is installed."""
-    software: str = ""
-    """For a wrong result that a library's bug may explain: the software with which alone it is ``lasting``."""
+    needs: Needs | None = None
+    """None if each run looks for it afresh, so that no ledger keeps it."""
+    public: str = ""
+    """Where the summary quotes the kernel log, which only root may read: words for all."""
     gone: tuple[str, ...] = ()
     """For parts that the node once had: their PCI slots."""
     waiver: str = ""
     """For a waived finding: the waiver's reason and expiry, in words."""
     name: str = ""
     """For a finding that no rule made: the task, site check or step of the run that it is about."""
+
+    @property
+    def lasting(self) -> bool:
+        """Whether no run with this software can clear it."""
+        return bool(self.needs and (self.needs.permanent or self.needs.software))
+
+    @property
+    def software(self) -> str:
+        """For a wrong result that a library's bug may explain: the software with which alone it is ``lasting``."""
+        return (
+            self.needs.software[-1] if self.needs and self.needs.software and not self.needs.permanent else ""
+        )
 
     @property
     def key(self) -> tuple[str | None, str, str]:

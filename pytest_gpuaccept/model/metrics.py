@@ -36,6 +36,10 @@ class TaskKey(NamedTuple):
     target: str
 
 
+SCAN = TaskKey("fabric", NODE)
+"""What the fabric scan's findings come from."""
+
+
 class Load(NamedTuple):
     """One task that loaded a part, as it is remembered by the health check after it, or by a phase itself."""
 
@@ -86,6 +90,8 @@ class Reading:
     """The value and samples of an earlier reading, which was near a limit."""
     code: str | None = None
     """The fault type, where the value says more than the metric's declaration does."""
+    from_log: bool = False
+    """Whether the note quotes the kernel log."""
 
     @property
     def spread(self) -> float | None:

@@ -27,6 +27,17 @@ class Coverage:
     """The loads that this run saw to their end without a fault, each with its set length in seconds."""
     disabled: Collection[str] = ()
     """The benchmarks that the baseline or the options leave off."""
+    fresh: Mapping[TaskKey, Measurement] = field(default_factory=dict)
+    """What this run has measured itself. A subset's record also holds earlier measurements."""
+    checks: frozenset[str] = frozenset()
+    """The site checks that passed in it."""
+    won: frozenset[str] = frozenset()
+    """The digests on which the node has won a fleet's vote."""
+    nodes: frozenset[str] = frozenset()
+    """For the cluster: the nodes that its scan accepted."""
+    monitor: bool = False
+    """Whether a rejection drains the node unseen, so that doubt must not reject."""
+    booting: bool = False
 
 
 @dataclass(frozen=True)

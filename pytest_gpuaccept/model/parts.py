@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -44,10 +44,3 @@ def is_shared(target: str, affected: Iterable[str], labels: Iterable[str]) -> bo
 def is_surveyed(inventory: Inventory | None) -> bool:
     """Whether the run listed the adapters too. One with no GPU to measure, as without a driver, does not."""
     return bool(inventory and (inventory.design.gpus.value or inventory.ports))
-
-
-def is_same_machine(before: Sequence[Part], now: Sequence[Part]) -> bool:
-    """False only where both runs saw devices, and no device or adapter in common, as when two nodes share a folder."""
-    old, new = ({p.id for p in parts if p.id and not is_port_label(p.label)} for parts in (before, now))
-    guids = {part.uid for part in before if part.uid.strip("0:")}  # a virtual function may have only zeros
-    return not old or not new or not old.isdisjoint(new) or any(part.uid in guids for part in now)

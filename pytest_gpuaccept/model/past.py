@@ -1,40 +1,39 @@
-"""What earlier runs know of a node's parts, beyond the findings of its last verdict."""
+"""What the ledger holds against a node and the parts that it has now."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pytest_gpuaccept.model.faults import Action
 from pytest_gpuaccept.model.findings import Finding
-from pytest_gpuaccept.model.parts import Part
 
 
 @dataclass(frozen=True)
-class Advised:
-    """What was last advised for one fault of one part."""
+class Episode:
+    """One entry of the ledger: a fault, from when it was found until it was proved gone."""
 
-    action: Action
-    day: str
-    followed: bool
-    """Whether anything shows that it was done: the fault went away, the node restarted, or the part moved."""
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """The parts that a node had in its last run."""
-
-    parts: Sequence[Part]
-    gone: Sequence[Finding]
-    """That run's findings on parts which had gone before it."""
-
-    @classmethod
-    def of(cls, parts: Sequence[Part], findings: Iterable[Finding]) -> "Fitted":
-        return cls(parts, [replace(finding, waiver="") for finding in findings if finding.gone])
+    entry: tuple[str, str]
+    """The part that it is filed under, and its name."""
+    finding: Finding
+    """Under its part's present label."""
+    moved: bool = False
+    """Whether the part is in another slot now."""
+    day: str = ""
+    boot: str = ""
+    cause: str | None = None
+    action: Action | None = None
+    """What was advised for that cause. None if that is too long ago to count."""
+    closed: bool = False
+    closable: bool = True
+    """False if it was opened after this run began, which may then have measured too early."""
 
 
 @dataclass(frozen=True)
 class Past:
-    wrong_results: Sequence[Finding] = ()
-    """The lasting findings against the cards that are installed now, from whichever node they were in."""
-    advised: Mapping[tuple[str, str], Advised] = field(default_factory=dict)
-    """By the part's id and the fault code."""
-    fitted: Fitted | None = None
+    episodes: Sequence[Episode] = ()
+    """The closed ones first, and otherwise the oldest first."""
+    findings: Sequence[Finding] = ()
+    """On entries that cannot be read, and on what the machine once had. Each counts unless the run has its code."""
+
+    @property
+    def open(self) -> list[Episode]:
+        return [episode for episode in self.episodes if not episode.closed]

@@ -48,6 +48,8 @@ class Identity(TypedDict, total=False):
     """The benchmarks from outside the package."""
     design: str
     """Those terms of the node's design on which limits depend."""
+    machine: list[str]
+    """The folders under which the ledger files this machine. A record from before the ledger has none."""
     step: str
     """The user's own step, if there was one: its function's name and a hash of its file."""
 

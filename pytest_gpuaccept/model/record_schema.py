@@ -25,6 +25,19 @@ def converted(source: object, kind: type[_T]) -> _T:
     return msgspec.convert(source, kind, from_attributes=True)
 
 
+class NeedsEntry(Struct):
+    tasks: tuple[_Task, ...] = ()
+    load: tuple[_Load, ...] = ()
+    whole: bool = False
+    checks: tuple[str, ...] = ()
+    level: str = ""
+    boots: tuple[str, ...] = ()
+    software: tuple[str, ...] = ()
+    digests: tuple[tuple[str, float], ...] = ()
+    nodes: tuple[str, ...] = ()
+    permanent: bool = False
+
+
 class FindingEntry(Struct):
     category: str
     detail: str
@@ -51,6 +64,13 @@ class FindingEntry(Struct):
     gone: tuple[str, ...] = ()
     waiver: str = ""
     name: str = ""
+    public: str = ""
+    needs: NeedsEntry | None = None
+
+    def __post_init__(self) -> None:
+        if self.lasting and not self.needs:  # as it was stored before there were needs
+            software = (self.software,) if self.software else ()
+            self.needs = NeedsEntry(self.tasks, self.load, True, software=software, permanent=not software)
 
 
 class CauseEntry(Struct):
@@ -205,6 +225,7 @@ class ReadingEntry(Struct):
     count: int = 0
     spread: float | None = None
     code: str | None = None
+    from_log: bool = False
 
 
 class FaultEntry(Struct):

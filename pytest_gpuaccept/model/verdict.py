@@ -104,6 +104,8 @@ class Verdict:
     """By metric: its expected value or the baseline's figure, where a rule compares with one."""
     replayed_by: ReplayedBy | None = None
     """None for the verdict that the run itself gave."""
+    proved: Sequence[tuple[str, str]] = ()
+    """The entries of the ledger whose faults this run has proved gone."""
 
     def name_of(self, target: str) -> str:
         """A part's name for a person."""

@@ -13,6 +13,7 @@ import pytest
 from pytest_gpuaccept.catalog import registry
 from pytest_gpuaccept.errors import Exit, InputError
 from pytest_gpuaccept.model.findings import FAILED_TEST, SETUP, UNTESTED, Finding, Kind, error
+from pytest_gpuaccept.model.metrics import SCAN
 from pytest_gpuaccept.model.record import Status
 from pytest_gpuaccept.model.record_schema import CauseEntry, FindingEntry
 from pytest_gpuaccept.model.result import RunResult
@@ -203,10 +204,11 @@ class Controller:
         lines = [f"warning: {printable(note)}" for note in self.service.session.notes]
         if (result := self._result) and len(result.nodes) == 1:
             # What stands against the node, and no item of this run has shown.
-            standing = [f for f in result.nodes[0].failures if f.carried or f.detail not in self._shown]
+            told = (f for f in result.nodes[0].findings if f.kind is not Kind.UNTESTED or f.code)
+            standing = [f for f in told if f.carried or f.detail not in self._shown]
             rerun = rerun_command(self._config, self.service.session.options, self.service, standing, None)
             lines += terminal.explain(
-                standing, rerun if any(f.tasks for f in standing) else None
+                standing, rerun if any(f.needs and SCAN not in f.needs.tasks for f in standing) else None
             ).splitlines()
         if result:
             lines += map(printable, self.service.session.judged_as())

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import pytest
 
 from pytest_gpuaccept.catalog.benchmark import Level
-from pytest_gpuaccept.catalog.registry import declarations
-from pytest_gpuaccept.evaluate.carry_over import lifetime
+from pytest_gpuaccept.catalog.registry import declarations, fault_type
+from pytest_gpuaccept.evaluate.needs import level_of
 from pytest_gpuaccept.model.faults import Lifetime
 from pytest_gpuaccept.model.findings import Finding
-from pytest_gpuaccept.model.metrics import NODE, Load, TaskKey
+from pytest_gpuaccept.model.metrics import NODE, SCAN, Load, TaskKey
 from pytest_gpuaccept.options import OPTIONS
 from pytest_gpuaccept.plugin import given_options
 from pytest_gpuaccept.plugin.service import SessionService
@@ -53,19 +53,22 @@ def rerun_command(
     given, selected = given_options(config), [item] if item else []
     if not options.results:
         load = [each for finding in findings for each in finding.load]
-        own = [task for finding in findings for task in finding.tasks]
+        own = [task for finding in findings for task in finding.tasks if task != SCAN]
         tasks = [*(() if item else own), *(each.task for each in load)]
         selected += dict.fromkeys(map(_word, tasks))
-        if len(selected) > _MOST_WORDS or any(lifetime(f.code) is Lifetime.WHOLE_RUN for f in findings):
+        needs = [finding.needs for finding in findings if finding.needs]
+        wrong = any(fault_type(finding.code).lifetime is Lifetime.WHOLE_RUN for finding in findings)
+        if len(selected) > _MOST_WORDS or wrong or any(each.checks for each in needs):
             selected = []
-        needs_all = not selected or any(each.task.target == NODE for each in load)
+        needs_all = not (selected and item) or any(each.task.target == NODE for each in load)
         if needs_all and not options.on_cpu:
             given["devices"] = None
         # A finding from an earlier run may need more than this run's level, or a longer burn-in.
         known = [
             declarations()[task.benchmark] for task in (*own, *tasks) if task.benchmark in declarations()
         ]
-        level = max([options.level, *(declaration.benchmark.from_level for declaration in known)])
+        levels = [*(each.benchmark.from_level for each in known), *(level_of(each.level) for each in needs)]
+        level = max([options.level, *levels])
         given["level"] = str(level) if level > options.level else given["level"]
         burning = _duration([each for each in load if _is_phase(each.task)], service)
         if level is Level.BURN_IN and burning > (options.duration or 0):

@@ -170,7 +170,7 @@ def _measurement(entry: schema.MeasurementEntry) -> Measurement:
         return math.nan if value is None else value
 
     readings = {
-        name: Reading(number(r.value), list(map(number, r.samples)), r.note, r.first, r.code)
+        name: Reading(number(r.value), list(map(number, r.samples)), r.note, r.first, r.code, r.from_log)
         for name, r in entry.readings.items()
     }
     fault = converted(entry.fault, Fault) if entry.fault else None

@@ -42,7 +42,9 @@ def entries(things: Iterable[object], kind: type[Any]) -> list[Any]:
 
 def measurement_entry(key: TaskKey, measurement: Measurement) -> schema.MeasurementEntry:
     readings = {
-        name: schema.ReadingEntry(r.value, [*r.samples], r.note, r.first, len(r.samples), r.spread, r.code)
+        name: schema.ReadingEntry(
+            r.value, [*r.samples], r.note, r.first, len(r.samples), r.spread, r.code, r.from_log
+        )
         for name, r in measurement.readings.items()
     }
     return schema.MeasurementEntry(

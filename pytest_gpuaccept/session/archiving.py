@@ -48,11 +48,6 @@ class Archiver:
                 with suppress(OSError):
                     os.link(path, aside(path))
 
-    def keep_checkpoint(self) -> None:
-        """For a wrong result, which must be remembered even if this run is killed and another overwrites it."""
-        with suppress(InputError):  # it shows again, and is told, at the end
-            self._keep_leftovers(own_run="")
-
     def keep(self, record: bytes, evidence: bytes | None = None) -> None:
         """Keep this run from its own bytes, since the files may already be another run's."""
         if self._limit:

@@ -13,7 +13,7 @@ from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.evaluate.assessment import Assessment
 from pytest_gpuaccept.hardware.devices import Device
 from pytest_gpuaccept.measure.plan import Task
-from pytest_gpuaccept.model.findings import Finding, Kind, Severity, distinct, error, untested
+from pytest_gpuaccept.model.findings import Finding, Kind, Needs, Severity, distinct, error, untested
 from pytest_gpuaccept.model.metrics import NODE, TaskKey, Values
 from pytest_gpuaccept.model.names import without_rank
 from pytest_gpuaccept.model.record import Outcome, Status
@@ -229,11 +229,13 @@ def plain_word(text: str) -> str:
     return re.sub(r"[^\w.:+-]", "_", text, flags=re.ASCII)
 
 
-def outcome_findings(outcomes: Iterable[Outcome]) -> list[Finding]:
+def outcome_findings(outcomes: Mapping[str, Outcome], level: str = "") -> list[Finding]:
     return [
-        error(o.name, o.reason, o.category, o.code, o.target)
+        replace(
+            error(o.name, o.reason, o.category, o.code, o.target), needs=Needs(checks=(key,), level=level)
+        )
         if o.status is Status.FAILED
         else untested(o.name, o.target)
-        for o in outcomes
+        for key, o in outcomes.items()
         if o.status in (Status.FAILED, Status.UNTESTED)
     ]

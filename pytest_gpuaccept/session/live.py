@@ -7,6 +7,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -15,7 +16,6 @@ from pytest_gpuaccept.catalog.benchmark import Level, Stage
 from pytest_gpuaccept.catalog.plugins import load_plugins
 from pytest_gpuaccept.errors import InputError, suggestion
 from pytest_gpuaccept.evaluate.assessment import Assessment
-from pytest_gpuaccept.evaluate.carry_over import is_wrong_result
 from pytest_gpuaccept.evaluate.waiving import waiver_notes
 from pytest_gpuaccept.files.atomic import replacing
 from pytest_gpuaccept.files.layout import evidence_path
@@ -27,7 +27,7 @@ from pytest_gpuaccept.measure.pool import WorkerPool
 from pytest_gpuaccept.measure.scheduler import Scheduler
 from pytest_gpuaccept.model.findings import Finding
 from pytest_gpuaccept.model.metrics import NODE, Fault, Measurement, TaskKey
-from pytest_gpuaccept.model.record import Outcome
+from pytest_gpuaccept.model.record import Outcome, Status
 from pytest_gpuaccept.model.record_schema import InventoryEntry, converted
 from pytest_gpuaccept.model.result import RunResult
 from pytest_gpuaccept.model.trials import Trial
@@ -54,6 +54,7 @@ from pytest_gpuaccept.session.lock import node_lock
 from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.session.recorder import RunRecorder
 from pytest_gpuaccept.session.repeats import Repeats
+from pytest_gpuaccept.session.run_ledger import RunLedger
 from pytest_gpuaccept.session.summary import Summary
 from pytest_gpuaccept.session.survey import survey
 
@@ -76,17 +77,19 @@ class LiveSession(Session):
         try:
             if not dry and options.level is not Level.HEALTH:
                 self._held.enter_context(node_lock())
-            self._prepare()
+            self._prepare(dry)
         except BaseException:
             self.close()
             raise
 
-    def _prepare(self) -> None:
+    def _prepare(self, dry: bool) -> None:
         options = self.options
         load_plugins(options.plugin)
         registry.close()
         self.survey = found = survey(options, self._pool)
         self._pool.warm_up()
+        self._ledger = RunLedger(options, found, dry)
+        self._held.callback(self._ledger.loads.close)
         self.notes += found.notes
         self.plan = Plan(
             found.inventory, found.devices, found.baseline.with_settings(options.overrides), options.level
@@ -109,9 +112,6 @@ class LiveSession(Session):
             )
         self._limits = Limits(self.plan, self.checks)
         self._repeats = Repeats(self.plan, self.checks)
-        self._result_checks = [
-            check for check in self.checks if any(is_wrong_result(o.metric.code) for o in check.operands)
-        ]
         self._expected = cache(partial(forecast.expected_seconds, baseline=found.baseline))
         self._runnable = {
             key for key, task in self.plan.tasks.items() if set(task.devices) <= set(found.asked)
@@ -124,9 +124,8 @@ class LiveSession(Session):
             tuple(set(found.devices) - set(found.asked)),
             options,
         )
-        self._recorder = RunRecorder(options, found, self.plan, self._pool.machine.stand_in)
+        self._recorder = RunRecorder(options, found, self.plan, self._pool.machine.stand_in, self._ledger)
         self._recorder.record.run = run = secrets.token_hex(8)
-        self._held.callback(lambda: self._recorder.journal.close())
         self._archiver = Archiver(options, run, self._warn)
 
     def _entries(self) -> dict[Entry, Task | Check | None]:
@@ -174,17 +173,25 @@ class LiveSession(Session):
         fresh = {subject.key for subject in chosen if isinstance(subject, Task) and not subject.skip}
         fresh.update(key for subject in chosen if isinstance(subject, Check) for key in subject.tasks)
         compared = {key for subject in chosen if isinstance(subject, Check) for key in subject.needs}
+        # An open fault that was found beside the siblings is closed only beside them.
+        rules = {(episode.finding.rule, episode.finding.target) for episode in self._ledger.past.open}
+        retested = (
+            c for c in self.checks if (c.rule.name, c.target) in rules and c.tasks and c.tasks <= fresh
+        )
+        compared.update(key for check in retested for key in check.needs)
         whole = self.survey.asked == self.survey.devices and set(selection.entries) == set(self._subjects)
         with self._lock:
             self.subset = bool(selection.left_out) or selection.narrowed or not whole
             self._archiver.before_measuring()
             if why := self._recorder.open(whole=not self.subset):
                 self._warn(f"This subset starts a new run record: {why}.")
-            self._begun = True
             pending = fresh | ((compared & self._runnable) - self._recorder.record.measurements.keys())
             pending |= self._health_checks() if selection.entries or selection.site_checks else set()
-            self._recorder.expect(selection, pending | self._follow_ups(pending))
-            tasks = [task for key, task in self.plan.tasks.items() if key in self._recorder.pending]
+            pending |= self._follow_ups(pending)
+            tasks = [task for key, task in self.plan.tasks.items() if key in pending]
+            self._ledger.begin(tasks, self._pool.counters)
+            self._begun = True
+            self._recorder.expect(selection, pending)
         self._pool.prepare(tasks)
         self._scheduler.submit(map(self._limits.given_to, tasks))
 
@@ -209,7 +216,7 @@ class LiveSession(Session):
         }
 
     def _measure(self, task: Task) -> Measurement:
-        with self._recorder.journal.during(task):
+        with self._ledger.loads.during(task):
             return self._pool.measure(task)
 
     def _store(self, task: Task, measurement: Measurement) -> list[Task]:
@@ -231,7 +238,7 @@ class LiveSession(Session):
             if self._ending:
                 self._repeats.give_up(measured, recorder.fresh)
             more = [] if self._ending else self._measurements_after(task.key)
-            self._save_wrong_results(task.key)
+            self._store_faults(task.key)
             return more
 
     def _measurements_after(self, done: TaskKey) -> list[Task]:
@@ -242,18 +249,15 @@ class LiveSession(Session):
         # A repeat is never pending, or a run that is cut short would lose the result that led to it.
         return again + self._repeats.wanted(done, measured, recorder.pending, recorder.fresh)
 
-    def _save_wrong_results(self, done: TaskKey) -> None:
-        """At once, since the node may go down before the run ends."""
-        recorder, measured = self._recorder, self._recorder.record.measurements
-        alike = {done, *self._repeats.peers(done)} & recorder.fresh
-        failed = {key for key in alike if Trial.of(measured[key]).wrong}
-        judged = any(done in check.needs for check in self._result_checks)
-        changed = (failed or judged) and recorder.look_for_wrong_results(self._result_checks, self.checks)
-        if changed or done in failed:
+    def _store_faults(self, done: TaskKey) -> None:
+        """At once, since the node may go down before the run ends. A health check is over in a moment."""
+        recorder = self._recorder
+        if self.options.level is Level.HEALTH:
+            return
+        if recorder.store_faults(self.checks, done) or Trial.of(recorder.record.measurements[done]).wrong:
             self._archiver.before_overwriting()
             with contextlib.suppress(InputError):  # a full disk shows again, and is told, at the end
                 recorder.checkpoint()
-            self._archiver.keep_checkpoint()
 
     def _assess(self, keys: Iterable[TaskKey]) -> Assessment:
         self._scheduler.wait(keys)
@@ -261,6 +265,15 @@ class LiveSession(Session):
             return self._recorder.assessment
 
     def result(self, entry: Entry) -> Result:
+        """A finding that is open already comes with the heaviest load that showed it, for the rerun command."""
+        result = self._result(entry)
+        loads = {(e.finding.target, e.finding.key): e.finding.load for e in self._ledger.past.open}
+        result.findings = [
+            replace(f, load=(*f.load, *loads.get((f.target, f.key), ()))) for f in result.findings
+        ]
+        return result
+
+    def _result(self, entry: Entry) -> Result:
         subject = self._subjects[entry]
         if subject is None:
             return Result.of(
@@ -345,6 +358,8 @@ class LiveSession(Session):
     def note_outcome(self, key: str, outcome: Outcome | None) -> None:
         with self._lock:
             self._recorder.note(key, outcome)
+            if outcome and outcome.status is Status.FAILED:
+                self._recorder.store_faults(self.checks)
 
     def progress(self) -> Progress | None:
         waiting, running = self._scheduler.progress()
@@ -364,7 +379,6 @@ class LiveSession(Session):
         under_way = [task for task in self._scheduler.close() if task not in self._repeats]
         self._pool.close()
         report, recorder = self.options.report, self._recorder
-        recorder.journal.close()
         with self._lock:
             pending = [self.plan.tasks[key] for key in recorder.pending]
             checks = (task for task in pending if task.benchmark.stage is Stage.AFTER)

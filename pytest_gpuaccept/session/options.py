@@ -38,6 +38,10 @@ class RunOptions:
     duration: float | None = None
     waivers: Path | None = None
     step: Factory | None = None
+    boot_grace: float | None = None
+    """Set for ``check`` alone."""
+    has_report: bool = True
+    """False where the report goes into a temporary folder, and so has no ledger beside it."""
 
     @property
     def on_cpu(self) -> bool:

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pytest_gpuaccept import __version__
-from pytest_gpuaccept.catalog.benchmark import Level, Shared, Stage
-from pytest_gpuaccept.catalog.registry import outside_benchmarks
+from pytest_gpuaccept.catalog.benchmark import Level, Scope, Shared, Stage
+from pytest_gpuaccept.catalog.registry import fault_type, outside_benchmarks
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.evaluate import carry_over
 from pytest_gpuaccept.evaluate.assessment import Assessment
 from pytest_gpuaccept.evaluate.checklist import Checklist
-from pytest_gpuaccept.evaluate.gone_parts import gone_parts
-from pytest_gpuaccept.evaluate.older_records import with_burn_in_length
-from pytest_gpuaccept.evaluate.verdict import evaluate, with_unlisted_failures
+from pytest_gpuaccept.evaluate.verdict import evaluate, rejection
 from pytest_gpuaccept.evaluate.waiving import unwaived
-from pytest_gpuaccept.files.atomic import discard
-from pytest_gpuaccept.files.layout import history_folder, journal_path, record_path
+from pytest_gpuaccept.files.layout import record_path
 from pytest_gpuaccept.hardware.libraries import math_libraries
+from pytest_gpuaccept.hardware.log_files import uptime
 from pytest_gpuaccept.measure.plan import Plan, Task
 from pytest_gpuaccept.model.faults import Lifetime
-from pytest_gpuaccept.model.findings import FAILED_TEST, INVENTORY, SETUP, Finding, distinct, error
+from pytest_gpuaccept.model.findings import (
+    FAILED_TEST,
+    INVENTORY,
+    Finding,
+    Kind,
+    Severity,
+    error,
+)
 from pytest_gpuaccept.model.metrics import NODE, Fault, Load, Measurement, TaskKey
 from pytest_gpuaccept.model.observation import Coverage, Observation
-from pytest_gpuaccept.model.parts import is_same_machine, is_surveyed, parts_of
-from pytest_gpuaccept.model.past import Fitted, Past
 from pytest_gpuaccept.model.record import BaselineUsed, Identity, Outcome, Record, Status, now
 from pytest_gpuaccept.model.verdict import Verdict
 from pytest_gpuaccept.readers.run_record import read_record
@@ -34,8 +37,9 @@ from pytest_gpuaccept.report.run_record import write_record
 from pytest_gpuaccept.rules.checks import Check
 from pytest_gpuaccept.rules.waivers import read_waivers
 from pytest_gpuaccept.session.base import Selection, outcome_findings
-from pytest_gpuaccept.session.journal import Entry, Journal, read_journal
 from pytest_gpuaccept.session.options import RunOptions
+from pytest_gpuaccept.session.run_ledger import RunLedger
+from pytest_gpuaccept.session.subsets import kept_measurement, kept_outcome, take_over
 from pytest_gpuaccept.session.survey import Survey
 
 _UNFINISHED = "the run ended before it finished"
@@ -45,15 +49,21 @@ def _as_load(task: Task) -> Load:
     return Load(task.key, task.lasts, Shared.HOST_LINK in task.benchmark.alone_on)
 
 
+def _wrong_results(findings: Iterable[Finding]) -> list[Finding]:
+    return [f for f in findings if not f.carried and fault_type(f.code).lifetime is Lifetime.WHOLE_RUN]
+
+
 class RunRecorder:
     """Keeps a live run's record as measurements arrive, and hands it to ``evaluate`` at the end.
 
     It is not thread-safe: the session holds a lock around every call.
     """
 
-    def __init__(self, options: RunOptions, survey: Survey, plan: Plan, stand_in: str | None) -> None:
+    def __init__(
+        self, options: RunOptions, survey: Survey, plan: Plan, stand_in: str | None, ledger: RunLedger
+    ) -> None:
         self._survey, self._plan, self.path = survey, plan, record_path(options.report)
-        inventory, baseline = survey.inventory, survey.baseline
+        inventory, baseline, self._ledger = survey.inventory, survey.baseline, ledger
         identity = Identity(
             node=inventory.node,
             boot=inventory.boot_id,
@@ -65,10 +75,10 @@ class RunRecorder:
             settings=options.overrides,
             plugins=outside_benchmarks(),
             design=inventory.design.summary,
+            machine=list(ledger.account.folders),
         )
         versions = {"gpuaccept": __version__, "python": platform.python_version()}
-        self._loading = options.level is not Level.HEALTH
-        if self._loading:
+        if options.level is not Level.HEALTH:
             versions["math libraries"] = math_libraries()
         if options.step:
             identity["step"] = options.step.identity()
@@ -87,47 +97,26 @@ class RunRecorder:
         """The finished record, as it was written."""
         self._loads: dict[TaskKey, Task] = {}
         self.waivers = read_waivers(options.waivers)
-        self._history, self._past = history_folder(options.report), Past()
-        self._whole = False
-        self._earlier: Verdict | None = None
+        self._whole, self._boot_grace = False, options.boot_grace
         self._failed_earlier: set[str | None] = set()
         self._assessment: Assessment | None = None
-        self._journal_path = journal_path(options.report)
-        self.journal = Journal(self._journal_path, inventory, ())
-        self._cut_short: Entry | None = None
-        """The journal that the last run left, if it never ended."""
-        self._borne: dict[TaskKey, float] = {}
-        self._wrong: list[Finding] = []
+        self._own: dict[TaskKey, Measurement] = {}
+        """This run's measurements, without what the record keeps of earlier ones."""
+        self._passed_checks: set[str] = set()
+        self._found: list[Finding] = []
+        """What counts against the node so far."""
 
     def open(self, whole: bool) -> str | None:
-        """Read the history and the last record. For a subset, returns why it cannot add to that record, if so."""
+        """For a subset, read the last record. Returns why the subset cannot add to it, if so."""
         self._whole = whole
-        inventory, last = self._survey.inventory, self._last_record()
-        own = last if last and is_same_machine(parts_of(last[0].inventory), parts_of(inventory)) else None
-        if self._history.is_dir():
-            # Imported here, since a monitor mostly has no history.
-            from pytest_gpuaccept.history.memory import last_record, past_of
-
-            self._past = past_of(self._history, inventory.node, inventory)
-            own = own or last_record(self._history, inventory)
-        if own:
-            self._remember(*own)
-        return carry_over.take_over(last[0], self.record) if last and not whole else None
-
-    def _last_record(self) -> tuple[Record, Verdict] | None:
+        if whole or not self.path.exists():
+            return None
         try:
-            return read_record(self.path) if self.path.exists() else None
+            earlier, verdict = read_record(self.path)
         except InputError as error:
-            if self._whole:
-                return None
             raise InputError(f"{error}; a whole run replaces it") from None
-
-    def _remember(self, earlier: Record, verdict: Verdict) -> None:
-        verdict = carry_over.with_origin(with_burn_in_length(earlier, verdict), earlier)
-        self._earlier = with_unlisted_failures(earlier, verdict)
         self._failed_earlier = {finding.metric for finding in unwaived(verdict)}
-        if is_surveyed(earlier.inventory) or not self._past.fitted:
-            self._past = replace(self._past, fitted=Fitted.of(parts_of(earlier.inventory), unwaived(verdict)))
+        return take_over(earlier, verdict, self.record, self._ledger.past)
 
     def expect(self, selection: Selection, tasks: set[TaskKey]) -> None:
         for key, outcome in selection.left_out.items():
@@ -135,44 +124,20 @@ class RunRecorder:
         for key, outcome in selection.site_checks.items():
             self.note(key, outcome)
         self.pending = tasks
-        self._read_journal()
         self.checkpoint()
-        if self._cut_short:  # only now, when the record has what it said
-            discard(self._journal_path)
-        self.journal = Journal(
-            self._journal_path, self._survey.inventory, (self._plan.tasks[k] for k in tasks)
-        )
-
-    def _read_journal(self) -> None:
-        inventory, left = self._survey.inventory, read_journal(self._journal_path)
-        if not left or not left.is_of(inventory):
-            return
-        rebooted = left.has_rebooted(inventory)
-        if rebooted or self._loading:  # a health check takes no lock, so the journal's run may still be going
-            self._cut_short = left
-        if rebooted and left.phases:
-            self._earlier = evaluate(
-                Observation(inventory.node, findings=[left.death()]), None, self._earlier
-            )
 
     def _keep(self, record: Record, key: TaskKey, measurement: Measurement) -> None:
-        old = record.measurements.get(key)
-        record.measurements[key] = carry_over.kept_measurement(old, measurement, self._failed_earlier)
+        record.measurements[key] = kept_measurement(
+            record.measurements.get(key), measurement, self._failed_earlier
+        )
 
     def checkpoint(self) -> None:
         """Save the record as it should be read if this process is killed now."""
         draft = replace(self.record, measurements=dict(self.record.measurements))
         for key in self.pending:
             self._keep(draft, key, Measurement(fault=Fault(_UNFINISHED, code="unfinished")))
-        inventory = self._survey.inventory
-        # The draft lists only the parts of today, so it must itself say which have gone.
-        gone = gone_parts(
-            Observation("", findings=self._survey.findings, inventory=inventory, past=self._past)
-        )
         unfinished = error("run", _UNFINISHED, FAILED_TEST, "unfinished")
-        killed = Observation(inventory.node, findings=[unfinished, *gone, *self._wrong])
-        earlier = self._earlier and carry_over.handed_on(self._earlier, len(inventory.devices))
-        write_record(self.path, draft, evaluate(killed, None, earlier))
+        write_record(self.path, draft, rejection(self._survey.inventory.node, unfinished, *self._found))
 
     def _load_on(self, part: str) -> tuple[Load, ...]:
         return tuple(_as_load(task) for _, task in sorted(self._loads.items()) if part in task.loaded_parts)
@@ -182,61 +147,86 @@ class RunRecorder:
         fault = measurement.fault
         self.pending.discard(task.key)
         self.fresh.add(task.key)
+        looked_for_afresh = bool(fault and fault_type(fault.code).lifetime is Lifetime.RUN)
         if task.benchmark.stage is Stage.AFTER:
             measurement = replace(measurement, load=self._load_on(task.target))
-        elif not (fault and fault.category == SETUP):  # that kept the work from starting
+        elif not (
+            fault and looked_for_afresh and fault.code != "unfinished"
+        ):  # the set-up kept it from starting
             self._loads[task.key] = task
-        if task.benchmark.phase and not (fault and carry_over.lifetime(fault.code) is Lifetime.RUN):
+        if task.benchmark.phase and not looked_for_afresh:
             measurement = replace(measurement, load=(_as_load(task),))  # a shorter one would show less
-        if fault:
-            self._borne.pop(task.key, None)
-        else:
-            self._borne[task.key] = task.lasts
+        self._own[task.key] = measurement
         self._keep(self.record, task.key, measurement)
         self._assessment = None
 
-    def look_for_wrong_results(self, on_results: Iterable[Check], checks: Iterable[Check]) -> bool:
-        """Note them for the next checkpoint, with the driver's errors that may explain them.
+    def store_faults(self, checks: list[Check], done: TaskKey | None = None) -> bool:
+        """Write what is found so far to the ledger, since the run may never end. ``done`` has the newest result.
 
-        Returns whether they, or the evidence on them, have changed.
+        Returns whether the wrong results have changed, whose evidence the record should have at once.
         """
-        so_far = Assessment(self._observation(without=self.pending), self._plan.metrics)
-        found = distinct([*so_far.of_tasks(sorted(self.fresh)), *so_far.of_checks(on_results)[0]])
-        wrong = [f for f in carry_over.wrong_results(found) if not self.fresh.isdisjoint(f.tasks)]
-        accused = {finding.target for finding in wrong}
-        wrong += carry_over.driver_errors(so_far.of_checks(c for c in checks if c.target in accused)[0])
-        before, self._wrong = self._wrong, wrong
-        return wrong != before
+        observation = self._observation(without=self.pending)
+        if done and not self._ledger.account.has_opened:  # a healthy node pays only for this first look
+            so_far = Assessment(observation, self._plan.metrics)
+            found = [
+                *so_far.of_task(done),
+                *so_far.of_checks(c for c in checks if done in c.needs and not c.skip)[0],
+            ]
+            if all(f.kind is Kind.UNTESTED or f.severity is Severity.WARN for f in found):
+                return False
+        verdict = evaluate(observation, Checklist.of(checks, self._plan.metrics))
+        with suppress(InputError):  # a full disk shows again, and is told, at the end
+            self._ledger.account.record(verdict)
+        before, self._found = self._found, [f for f in (*verdict.failures, *verdict.waived) if f.needs]
+        return _wrong_results(before) != _wrong_results(self._found)
 
     def note(self, key: str, outcome: Outcome | None) -> None:
         """Take how an item ended. None is a pass that need not be kept."""
+        if not outcome or outcome.status is Status.PASSED:
+            self._passed_checks.add(key)
         if outcome:
-            self.record.outcomes[key] = carry_over.kept_outcome(self.record.outcomes.get(key), outcome)
+            self.record.outcomes[key] = kept_outcome(self.record.outcomes.get(key), outcome)
         else:
             self.record.outcomes.pop(key, None)
 
+    def _coverage(self, ended_early: bool) -> Coverage:
+        survey, tasks, grace = self._survey, self._plan.tasks, self._boot_grace
+        planned = {key for key, task in tasks.items() if not task.skip}
+        # With a GPU lost or hidden, work on the others together proves nothing of the node.
+        all_there = bool(survey.devices) and all(finding.target == NODE for finding in survey.findings)
+        own = {k: m for k, m in self._own.items() if all_there or tasks[k].benchmark.scope is not Scope.GROUP}
+        return Coverage(
+            whole=self._whole and all_there and not ended_early,
+            planned=planned,
+            dropped=tasks.keys() - planned,
+            borne={key: tasks[key].lasts for key, measurement in own.items() if not measurement.fault},
+            disabled=self._plan.disabled,
+            fresh=own,
+            checks=frozenset(self._passed_checks),
+            monitor=grace is not None,
+            booting=grace is not None and 0 < uptime() < grace,  # an uptime of 0 is one that cannot be read
+        )
+
     def _observation(
-        self, about_the_run: Iterable[Finding] = (), without: Container[TaskKey] = ()
+        self, about_the_run: Sequence[Finding] = (), without: Container[TaskKey] = ()
     ) -> Observation:
-        survey, tasks, outcomes = self._survey, self._plan.tasks, self.record.outcomes.values()
+        survey, tasks, outcomes = self._survey, self._plan.tasks, self.record.outcomes
         measurements = {
             key: m for key, m in self.record.measurements.items() if key in tasks and key not in without
         }
-        planned = {key for key, task in tasks.items() if not task.skip}
-        passed = {
-            (outcome.target, outcome.category) for outcome in outcomes if outcome.status is Status.PASSED
-        }
+        passed = {(o.target, o.category) for o in outcomes.values() if o.status is Status.PASSED}
+        level = self.record.identity["level"]
         return Observation(
             node=survey.inventory.node,
             metrics=self._plan.values(measurements),
-            findings=[*survey.findings, *outcome_findings(outcomes), *about_the_run],
+            findings=[*survey.findings, *outcome_findings(outcomes, level), *about_the_run],
             passed=passed if survey.findings else passed | {(NODE, INVENTORY)},
             inventory=survey.inventory,
             measurements=measurements,
-            coverage=Coverage(self._whole, planned, tasks.keys() - planned, self._borne, self._plan.disabled),
+            coverage=self._coverage(ended_early=bool(about_the_run or self.pending)),
             waivers=self.waivers,
-            past=self._past,
-            level=self.record.identity["level"],
+            past=self._ledger.past,
+            level=level,
         )
 
     @property
@@ -245,13 +235,18 @@ class RunRecorder:
         return self._assessment
 
     def verdict(self, checks: list[Check], about_the_run: Iterable[Finding], save: bool) -> Verdict:
-        observation = replace(self._observation(about_the_run), record=self.path if save else None)
-        checklist = Checklist.of(checks, self._plan.metrics)
-        verdict = evaluate(observation, checklist, self._earlier)
-        if (left := self._cut_short) and all(f.detail != left.death().detail for f in unwaived(verdict)):
-            findings = [*observation.findings, left.warning(self._survey.inventory)]
-            verdict = evaluate(replace(observation, findings=findings), checklist, self._earlier)
-        if save:
-            self.record.finished = now()
-            self.saved = write_record(self.path, self.record, verdict)
+        """With ``save``, it goes into the ledger and then into the record, which may be too large for the disk."""
+        findings, checklist = list(about_the_run), Checklist.of(checks, self._plan.metrics)
+        if not save:
+            return evaluate(self._observation(findings), checklist)
+        checked = {
+            k.target
+            for k, m in self._own.items()
+            if self._plan.tasks[k].benchmark.stage is Stage.AFTER and not m.fault
+        }
+        verdict = self._ledger.settle(
+            lambda: evaluate(replace(self._observation(findings), record=self.path), checklist), checked
+        )
+        self.record.finished = now()
+        self.saved = write_record(self.path, self.record, verdict)
         return verdict

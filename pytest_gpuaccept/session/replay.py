@@ -177,7 +177,7 @@ class ReplaySession(Session):
         return Entry(EntryKind.RULE, check.rule.name, check.target, node) in self._chosen
 
     def finish(self, findings: Iterable[Finding] = (), interrupted: bool = False) -> RunResult:
-        common = [*findings, *outcome_findings(self._outcomes.values())]
+        common = [*findings, *outcome_findings(self._outcomes)]
         verdicts = self._replay.verdicts(lambda node: common, chosen=self._is_chosen)
         self.notes += waiver_notes(self._replay.waivers, verdicts)
         write_outputs(self.options.report, self.options.output, verdicts, self._cluster)

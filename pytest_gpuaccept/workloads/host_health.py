@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from pytest_gpuaccept.measure.run import Run
 
 SETTINGS = {"cpus": 0, "memory_gib": 0.0, "numa_nodes": 0, "log_hours": 0.0, "require_all": False}
-# The kernel keeps 64 bytes for each page of 4096, which is 1.6%. One DIMM of 32 is 3.1%.
-_MEMORY_TOLERANCE = 0.025
 
 
 class Host:
@@ -61,7 +59,7 @@ def _logged(kind: Kind, node: Host) -> Reading:
         node.log.require_whole(node.since)
     # The processor that reads a bad word raises a machine check, so the two are one fault.
     code = "host_memory_error" if kind is Kind.MACHINE_CHECK and node.memory_failed else None
-    return Reading(len(lines), note="; ".join(lines[:2]), code=code)
+    return Reading(len(lines), note="; ".join(lines[:2]), code=code, from_log=True)
 
 
 def _counted(counts: Mapping[str, float], what: str) -> Reading:
@@ -103,7 +101,7 @@ def _memory_missing(node: Host) -> Reading | None:
     if not (stated := node.settings["memory_gib"]):
         return None
     found = (host.meminfo_bytes("MemTotal") or node.run.placement.inventory.memory_bytes) / GiB
-    short = stated - found if found < stated * (1 - _MEMORY_TOLERANCE) else 0
+    short = stated - found if found < stated * (1 - host.MEMORY_TOLERANCE) else 0
     return Reading(short, note=f"the host has {found:.0f} GiB of memory where {stated:g} is expected")
 
 

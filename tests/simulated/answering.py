@@ -33,6 +33,8 @@ class AnsweringNodes:
         self.fails = lambda request: None
         """How a node fails in a trial, if it does: ``dies`` or ``hangs``."""
         self.gates, self.trials = Counter(), []
+        self.stored = {}
+        """What each node was last given for its own ledger."""
         self._record = None
 
     def passed(self, node):
@@ -70,6 +72,9 @@ class AnsweringNodes:
         return replace(result, busbw={"allreduce": ring})
 
     def _replies(self, group):
+        if group[0].only_store:
+            self.stored[group[0].node] = group[0].ledger
+            return [Reply(group[0].node, Response(0))]
         if not group[0].trial:
             return [self.passed(group[0].node)]
         self.trials.append(group)
@@ -84,7 +89,7 @@ class AnsweringNodes:
             results = [self.result(nodes, group[0].trial.work)] * len(nodes)
         return [Reply(node, Response(0, trial=own)) for node, own in zip(nodes, results, strict=True)]
 
-    def run(self, groups, take, show, take_checkpoint=None):
+    def run(self, groups, take, show, take_news=None):
         for group in groups:
             for reply in self._replies(group):
                 take(reply)

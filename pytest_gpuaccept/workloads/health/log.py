@@ -75,7 +75,7 @@ class _GpuLog:
     def reading(self, lines: Sequence[str], code: str | None = None) -> Reading:
         if not lines:
             self.log.require_whole(self.since)
-        return Reading(len(lines), note="; ".join(lines[:3]), code=code)
+        return Reading(len(lines), note="; ".join(lines[:3]), code=code, from_log=True)
 
 
 _log_of = cache(_GpuLog)

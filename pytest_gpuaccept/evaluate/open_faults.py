@@ -1,0 +1,143 @@
+"""The one rule: a fault stays open until one run, with its part present, proves all that the fault needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from pytest_gpuaccept.evaluate.needs import combined, level_of, software_of, with_needs
+from pytest_gpuaccept.hardware.devices import is_gpu_label, is_port_label
+from pytest_gpuaccept.model.findings import Finding, Kind, Needs, Severity
+from pytest_gpuaccept.model.metrics import SCAN, Load, TaskKey
+from pytest_gpuaccept.model.names import without_rank
+from pytest_gpuaccept.model.observation import Coverage, Observation
+from pytest_gpuaccept.model.past import Episode
+from pytest_gpuaccept.wording import some
+
+_SLACK_SECONDS = 0.01  # a phase's share of a duration is rounded
+_NOTHING = Coverage(False, set(), set())
+
+
+def _lasted(seconds: Mapping[TaskKey, float], load: Load) -> bool:
+    return seconds.get(load.task, -1) >= load.seconds - _SLACK_SECONDS
+
+
+def _names(tasks: Iterable[TaskKey]) -> str:
+    return some([*dict.fromkeys(task.benchmark for task in tasks)], 3)
+
+
+class _Proof:
+    """What one run has shown."""
+
+    def __init__(self, node: Observation, found: Sequence[Finding]) -> None:
+        self._node, self._run = node, node.coverage or _NOTHING
+        self._passed = {key: m for key, m in self._run.fresh.items() if not m.fault}
+        # Under any code: a figure that is missing, or slow on a busy host, is no pass.
+        self._failed = {
+            (f.target, *f.key[1:]) for f in found if f.severity is Severity.REJECT and not f.carried
+        }
+        self._unjudged = {(f.target, f.rule) for f in found if f.kind is Kind.UNTESTED and f.rule}
+
+    def _applies(self, task: TaskKey) -> bool:
+        """False where its part was taken out, or the node cannot run it. Disabling a load excuses nothing."""
+        inventory, run = self._node.inventory, self._run
+        on_a_part = is_gpu_label(task.target) or is_port_label(task.target)
+        if on_a_part and inventory and not inventory.part(task.target):
+            return False
+        return task not in run.dropped or task.benchmark in run.disabled
+
+    def _short_loads(self, needs: Needs) -> list[TaskKey]:
+        """The loads that did not pass for as long as before, or that the check after them did not follow."""
+        owed = [each for each in needs.load if self._applies(each.task)] or needs.load
+        before = (self._passed[task].load if task in self._passed else () for task in needs.tasks)
+        seen = [self._run.borne, *({each.task: each.seconds for each in load} for load in before)]
+        return [each.task for each in owed if not all(_lasted(seconds, each) for seconds in seen)]
+
+    def _agrees(self, finding: Finding, stem: str, needs: Needs) -> bool:
+        """Whether the part gave the majority's digest, or has won a vote among its siblings or in a fleet."""
+        readings = [(k.target, n, r.value) for k, m in self._passed.items() for n, r in m.readings.items()]
+        digests = {target: value for target, name, value in readings if without_rank(name) == stem}
+        own = digests.get(finding.target)
+        alike = sum(value == own for value in digests.values())
+        return (stem, own) in needs.digests or stem in self._run.won or 2 * alike > max(2, len(digests))
+
+    def _of_work(self, finding: Finding, needs: Needs) -> Iterator[str]:
+        tasks = [task for task in needs.tasks if task not in self._passed]
+        short = self._short_loads(needs)
+        again = (finding.target, *finding.key[1:]) in self._failed
+        if tasks and SCAN in tasks:
+            yield "`gpuaccept fleet --fabric` passes it"
+        elif needs.whole and (tasks or short or again or not self._run.whole):
+            yield f"a whole run repeats {_names(needs.tasks)}{' for at least as long' if needs.load else ''}"
+        elif short:
+            yield f"one run bears {_names(short)} to its end, for at least as long"
+        elif tasks or again or (finding.target, finding.rule) in self._unjudged:
+            yield f"{_names(tasks or needs.tasks) or 'it'} is measured again"
+        for measurement in (self._passed[task] for task in needs.tasks if task in self._passed):
+            for name, why in measurement.unchecked.items():
+                if without_rank(name) == finding.key[2]:
+                    yield f"it can be read again ({why})"
+
+    def lacking(self, finding: Finding) -> str:
+        """In words, what the fault needs and this run has not shown. Empty if it is proved gone."""
+        needs, run, inventory = finding.needs, self._run, self._node.inventory
+        assert needs
+        if needs.permanent or software_of(inventory) in needs.software:
+            other = "" if needs.permanent else ", a whole run passes with another driver, torch or gpuaccept"
+            return f"the part is replaced{other}, or a waiver or `gpuaccept forget` covers it"
+        steps = (
+            ["the node has rebooted"]
+            if needs.boots and (not inventory or inventory.boot_id in needs.boots)
+            else []
+        )
+        steps += self._of_work(finding, needs)
+        whole = run.whole and level_of(self._node.level) >= level_of(needs.level)
+        if needs.checks and not (whole or run.checks.issuperset(needs.checks)):
+            steps.append(f"that check passes, or a whole run at level {needs.level} or higher does")
+        if not all(self._agrees(finding, stem, needs) for stem, _ in needs.digests):
+            steps.append("it gives the majority's result, or wins a vote")
+        if absent := sorted(set(needs.nodes) - run.nodes):
+            steps.append(f"that scan accepts {some(absent, 4)}")
+        off = [t for t in (*needs.tasks, *(each.task for each in needs.load)) if t.benchmark in run.disabled]
+        off += [task for task in needs.tasks if task in run.dropped]
+        aside = f"; this run leaves {_names(off)} off, so turn that on again for the rerun" if off else ""
+        return " and ".join(steps) + aside if steps else ""
+
+
+def _as_carried(episode: Episode, needs: Needs, until: str) -> Finding:
+    """Its value is no longer among the node's metrics, so it must not be shown or judged as if it were."""
+    finding = episode.finding
+    evidence = {"earlier" if label == "measured" else label: text for label, text in finding.evidence.items()}
+    evidence["stands"] = f"from an earlier run, until {until}"
+    return replace(finding, by_rule=False, carried=True, evidence=evidence, needs=needs, load=needs.load)
+
+
+def with_open_faults(
+    found: Sequence[Finding], node: Observation
+) -> tuple[list[Finding], list[tuple[str, str]]]:
+    """A run's findings with each open fault that it has not proved gone, and the entries of those that it has."""
+    faults = defaultdict(list)
+    for episode in node.past.open:
+        faults[episode.finding.target, episode.finding.key].append(episode)
+    proof, result, proved, again = _Proof(node, found), [], [], set()
+    for finding in with_needs(found, node):
+        rejects = finding.severity is Severity.REJECT and finding.kind is not Kind.UNTESTED
+        earlier = faults.get((finding.target, finding.key), []) if rejects else []
+        if earlier and not finding.carried:  # it is found again, and is no easier to clear than before
+            again.add((finding.target, finding.key))
+            needs = combined([finding.needs, *(episode.finding.needs for episode in earlier)])
+            assert needs
+            finding = replace(finding, needs=needs, load=needs.load, caused_by=None)
+        if not (earlier and finding.carried):
+            result.append(finding)
+    for episodes in (own for place, own in faults.items() if place not in again):
+        needs = combined(episode.finding.needs for episode in episodes)
+        assert needs
+        until = proof.lacking(replace(episodes[-1].finding, needs=needs))
+        if not until and all(episode.closable for episode in episodes):
+            proved += [episode.entry for episode in episodes]
+        else:
+            result.append(_as_carried(episodes[-1], needs, until or "a later run shows it gone"))
+    codes = {finding.code for finding in result if finding.severity is Severity.REJECT}
+    return result + [finding for finding in node.past.findings if finding.code not in codes], proved

@@ -1,0 +1,134 @@
+"""The controller's ledger, which lies beside the report, and its exchange with the nodes' own."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_gpuaccept.evaluate.verdict import amended, rejection
+from pytest_gpuaccept.files.layout import ledger_folder
+from pytest_gpuaccept.ledger.account import Account, recent_faults
+from pytest_gpuaccept.ledger.entries import CLOSED, DESIGN, FAULT, LOAD, Design, Entry
+from pytest_gpuaccept.ledger.folders import Ledger
+from pytest_gpuaccept.ledger.importing import import_fleet
+from pytest_gpuaccept.ledger.machines import identify, is_machine, marks_in, marks_of, part_key
+from pytest_gpuaccept.model.fabric import CLUSTER, Cluster
+from pytest_gpuaccept.model.findings import Finding, Kind, Needs
+from pytest_gpuaccept.model.metrics import SCAN, Measurement
+from pytest_gpuaccept.model.observation import Coverage, Observation
+from pytest_gpuaccept.model.record import Record
+from pytest_gpuaccept.model.verdict import Decision, Verdict
+
+_MOST_CLOSINGS = 100
+"""For each part, in a request. A node that misses one goes on rejecting, and that is the safe side."""
+
+
+def scanned(passed: bool, nodes: Iterable[str] = ()) -> Coverage:
+    """What a fabric scan has proved."""
+    return Coverage(True, set(), set(), fresh={SCAN: Measurement()} if passed else {}, nodes=frozenset(nodes))
+
+
+class FleetLedger:
+    def __init__(self, report: Path) -> None:
+        self._report, self.ledger = report, Ledger(None, [ledger_folder(report)])
+        self._parts: dict[str, set[str]] = defaultdict(set)
+        """By a node's name, the folders that may be its own. The node itself tells which are."""
+        self._machines: dict[str, set[str]] = defaultdict(set)
+        """By mark, so that finding a machine does not take longer in a larger fleet."""
+        self.undelivered: set[str] = set()
+        """The nodes whose own ledgers lack something."""
+
+    def open(self) -> None:
+        """Raise InputError if the ledger cannot be written."""
+        if not self.ledger.has_marker(self._report, CLUSTER):
+            import_fleet(self._report)
+        self.ledger.write_marker(self._report, CLUSTER, must=True)
+        for part in self.ledger.parts() - {CLUSTER}:
+            listing = self.ledger.listing(part)
+            for mark in marks_in(part) if is_machine(part) else ():
+                self._machines[mark].add(part)
+            for _, design in listing.entries(DESIGN, Design):
+                self._parts[design.node] |= {part, *design.parts}
+            for _, entry in (*listing.entries(FAULT, Entry), *listing.entries(LOAD, Entry)):
+                self._parts[entry.node].add(part)
+
+    def _folders(self, record: Record) -> list[str]:
+        assert record.inventory
+        near = {folder for mark in marks_of(record.inventory) for folder in self._machines.get(mark, ())}
+        return list(dict.fromkeys([*record.identity.get("machine", ()), *identify(record.inventory, near)]))
+
+    def note_parts(self, node: str, record: Record) -> None:
+        if record.inventory:
+            self._parts[node] |= {
+                *self._folders(record),
+                *filter(None, map(part_key, record.inventory.parts)),
+            }
+
+    def files_for(self, node: str) -> dict[str, str]:
+        """What the node must know: the closings first, and then what is open or may come back."""
+        closings, entries = {}, {}
+        for listing in map(self.ledger.listing, sorted(self._parts[node])):
+            closed = [*listing.closed(FAULT)[:_MOST_CLOSINGS], *listing.closed(DESIGN)[:_MOST_CLOSINGS]]
+            recent = [name for name, *_ in recent_faults(listing)]
+            for name in {*closed, *recent}:
+                if name + CLOSED in listing.names:
+                    closings[f"{listing.part}/{name}{CLOSED}"] = listing.content(name + CLOSED)
+            for name in (*recent, *listing.open(DESIGN), *listing.open(LOAD)):
+                entries[f"{listing.part}/{name}"] = listing.content(name)
+        return {path: content.decode(errors="replace") for path, content in (closings | entries).items()}
+
+    def receive(self, node: str, files: dict[str, str]) -> None:
+        self.ledger.receive(files)
+        self._parts[node] |= (
+            {path.partition("/")[0] for path in files} & self.ledger.parts() if files else set()
+        )
+
+    def settled(
+        self, record: Record, verdict: Verdict, seen: Observation, kept: Sequence[Finding] | None = None
+    ) -> Verdict:
+        """A node's verdict with what the controller has ``seen`` and what its ledger holds, stored in that ledger.
+
+        A node that gave no inventory is known only by its name, and so has nothing opened or closed.
+        """
+        node, inventory = verdict.node, record.inventory
+        self.note_parts(node, record)
+        account = Account(
+            self.ledger, node, self._folders(record) if inventory else sorted(self._parts[node]), inventory
+        )
+        if inventory:
+            account.import_once(self._report)
+        seen = replace(
+            seen, inventory=inventory, past=account.read(), coverage=seen.coverage or scanned(False)
+        )
+        known = {(finding.target, finding.key) for finding in (*verdict.findings, *verdict.waived)}
+        verdict = amended(verdict, seen, kept)
+        if inventory:
+            account.settle(verdict)
+            unknown = any(
+                f.carried and (f.target, f.key) not in known for f in (*verdict.findings, *verdict.waived)
+            )
+            if account.has_opened or verdict.proved or unknown:
+                self.undelivered.add(node)
+        return verdict
+
+    def with_cluster_faults(self, cluster: Cluster | None) -> Cluster | None:
+        """The scan's verdict with the cluster's open faults. Without a scan there is one only if a fault is open."""
+        account = Account(self.ledger, CLUSTER, [CLUSTER], None)
+        past = account.read()
+        if not (cluster or past.open or past.findings):
+            return None
+        cluster = cluster or Cluster(rejection(CLUSTER))
+        own = cluster.verdict
+        proof = scanned(bool(cluster.accepted) and own.decision is Decision.ACCEPT, cluster.accepted)
+        kept = _of_cluster([*own.findings, *own.warnings, *own.waived], cluster.accepted)
+        verdict = amended(own, Observation(CLUSTER, coverage=proof, past=past), kept)
+        account.settle(verdict)
+        return replace(cluster, verdict=verdict)
+
+
+def _of_cluster(findings: Iterable[Finding], nodes: Sequence[str]) -> Iterator[Finding]:
+    """A scan of fewer nodes may not cross the link that was slow."""
+    needs = Needs(tasks=(SCAN,), nodes=tuple(sorted(nodes)))
+    return (f if f.kind is Kind.UNTESTED else replace(f, needs=needs) for f in findings)

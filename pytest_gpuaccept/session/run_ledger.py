@@ -1,0 +1,102 @@
+"""What a live run takes from the ledger, and what it leaves there."""
+
+from __future__ import annotations
+
+import getpass
+import shlex
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from pytest_gpuaccept.catalog.benchmark import Level
+from pytest_gpuaccept.catalog.registry import declarations
+from pytest_gpuaccept.errors import InputError
+from pytest_gpuaccept.evaluate.verdict import amended
+from pytest_gpuaccept.hardware.devices import Port
+from pytest_gpuaccept.ledger.account import Account
+from pytest_gpuaccept.ledger.design import with_own_past
+from pytest_gpuaccept.ledger.folders import Ledger
+from pytest_gpuaccept.ledger.loads import Counters, LoadNotes
+from pytest_gpuaccept.ledger.machines import identify
+from pytest_gpuaccept.measure.plan import Task, settings_for
+from pytest_gpuaccept.model.findings import SETUP, Finding, Severity, error
+from pytest_gpuaccept.model.observation import Observation
+from pytest_gpuaccept.model.past import Past
+from pytest_gpuaccept.model.verdict import Verdict
+from pytest_gpuaccept.session.options import RunOptions
+from pytest_gpuaccept.session.survey import Survey
+
+_PORT, _READ_AT = "port", "read_at"
+
+
+def _warning(reason: str) -> Finding:
+    return replace(error("ledger", reason, SETUP, "setup", headline=reason), severity=Severity.WARN)
+
+
+class RunLedger:
+    """Making one reads the ledger, and gives the survey's inventory the design that the machine once had."""
+
+    def __init__(self, options: RunOptions, survey: Survey, dry: bool) -> None:
+        inventory, report = survey.inventory, options.report if options.has_report else None
+        self._loading = options.level is not Level.HEALTH
+        ledger = Ledger.of_machine(report, dry)
+        folders = identify(inventory, ledger.parts(), ledger.parts([ledger.own]))
+        self.account = account = Account(ledger, inventory.node, folders, inventory)
+        self.loads = LoadNotes(account, inventory)
+        if report and not dry:
+            account.import_once(report)
+        listings = account.listings()
+        if not dry:
+            self.loads.look_back(listings[: len(folders)], self._loading)
+        stated = settings_for(declarations()["host-health/before"].benchmark, survey.baseline)
+        inventory, self._losses = with_own_past(account, listings[: len(folders)], inventory, stated)
+        account.read(listings)
+        if self.loads.warnings:  # a death is a new entry
+            account.read(at_start=True)
+        survey.inventory = replace(inventory, ports=tuple(map(self._before_the_kill, inventory.ports)))
+        survey.notes += [f"{folder} is not used, since others can write to it" for folder in ledger.ignored]
+        self._ports = survey.inventory.ports
+
+    def _before_the_kill(self, port: Port) -> Port:
+        if not (earlier := self.loads.inherited.get(f"{_PORT} {port.label}")):
+            return port
+        errors = {name: int(min(count, earlier.get(name, count))) for name, count in port.errors.items()}
+        return replace(port, errors=errors, read_at=earlier[_READ_AT])
+
+    @property
+    def past(self) -> Past:
+        past = self.account.past
+        return replace(past, findings=[*past.findings, *self._losses])
+
+    def begin(self, tasks: Iterable[Task], counters: Counters) -> None:
+        """``counters`` is where the run keeps them. It starts with those that a killed run left."""
+        if self._loading:
+            counters.update(self.loads.inherited)
+            of_ports = {f"{_PORT} {p.label}": {**p.errors, _READ_AT: p.read_at} for p in self._ports}
+            self.loads.begin(tasks, lambda: counters | of_ports)
+
+    def settle(self, judge: Callable[[], Verdict], checked: Collection[str]) -> Verdict:
+        """Judge by the ledger as it now is, store the faults, and only then close the note of the load."""
+        account = self.account
+        account.read()
+        verdict = judge()
+        standing = {finding.code for finding in (*verdict.findings, *verdict.waived)}
+        told = [w for w in self.loads.warnings if w.code != "node_died" or w.code not in standing]
+        try:
+            account.settle(verdict)
+            self.loads.close(checked)
+        except InputError as problem:
+            told.append(_warning(f"{problem}, so the next run will not know what this one found"))
+            self.loads.close(checked)
+        if account.missed_own:
+            told.append(_warning(self._out_of_sight()))
+        return amended(verdict, Observation(verdict.node, findings=told)) if told else verdict
+
+    def _out_of_sight(self) -> str:
+        user, folder = "$USER", shlex.quote(str(self.account.ledger.own))
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            user = getpass.getuser()
+        return (
+            f"{folder} cannot be written, so a check by root will not see what this run found or cleared;"
+            f" run `sudo install -d -o {user} {folder} && sudo chown -R {user} {folder}`, and then this again"
+        )
