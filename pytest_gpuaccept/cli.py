@@ -33,6 +33,7 @@ COMMANDS = {
     "baseline": _Command("baseline", "learn a baseline from results"),
     "report": _Command("report", "write recorded verdicts as a page, or in another format"),
     "history": _Command("history", "show earlier runs, by node and by serial", True),
+    "forget": _Command("forget", "close a node's or a part's open faults by hand", True),
     "agent": _Command("agent", "what `fleet` starts on each node"),
 }
 
