@@ -126,9 +126,9 @@ class Shell:
         output["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         return subprocess.Popen(command, cwd=self.folder, env=self.env, start_new_session=True, **output)
 
-    def finish(self, process):
+    def finish(self, process, seconds=500):
         try:
-            output, _ = process.communicate(timeout=500)
+            output, _ = process.communicate(timeout=seconds)
         finally:
             process.kill()
         return Ran(subprocess.CompletedProcess(process.args, process.returncode, output), self.folder)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable
 
 from pytest_gpuaccept.catalog.benchmark import Scope, Shared, Stage
+from pytest_gpuaccept.measure.interruption import interruption
 from pytest_gpuaccept.measure.plan import Task
 from pytest_gpuaccept.measure.run import first_line
 from pytest_gpuaccept.model.metrics import NODE, Fault, Measurement, TaskKey
+
+_WAKE_SECONDS = 0.1
+"""A wait on a lock misses a signal that comes just before it, or that another thread takes, until it wakes."""
 
 
 def claims(task: Task) -> frozenset[object]:
@@ -86,7 +91,7 @@ class Scheduler:
         self._closed = False
 
     def submit(self, tasks: Iterable[Task]) -> None:
-        with self._changed:
+        with interruption, self._changed:
             for task in tasks:
                 # A health check that follows the load runs again if more load was submitted after it.
                 anew = task.benchmark.stage is Stage.AFTER and task.key in self._done
@@ -123,9 +128,13 @@ class Scheduler:
 
     def wait(self, keys: Iterable[TaskKey] | None = None, seconds: float | None = None) -> None:
         """Wait until those of ``keys`` that were submitted are done. Without keys, wait for all tasks."""
-        with self._changed:
+        end = time.monotonic() + (math.inf if seconds is None else seconds)
+        with interruption, self._changed:
             wanted = self._submitted if keys is None else self._submitted.intersection(keys)
-            self._changed.wait_for(lambda: self._closed or wanted <= self._done, seconds)
+            while not (self._closed or wanted <= self._done or interruption.pending):
+                if (left := end - time.monotonic()) <= 0:
+                    return
+                self._changed.wait(min(left, _WAKE_SECONDS))
 
     def drop_load(self) -> None:
         """Drop all waiting tasks except the health checks that follow the load."""

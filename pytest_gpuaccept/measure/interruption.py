@@ -1,0 +1,43 @@
+"""Raising ``KeyboardInterrupt`` only where it can do no harm.
+
+Python raises from a signal handler between any two instructions, even those with which a ``Condition`` takes or
+releases its lock. The lock then stays taken, and the threads that need it never end.
+"""
+
+from __future__ import annotations
+
+import threading
+
+
+class Interruption(threading.local):
+    """A request to stop. A ``with`` block holds it back, and raises it at its end.
+
+    Signal handlers run in the main thread, so no other thread ever sees one.
+    """
+
+    pending: str | None = None
+    """The signal's name. It stays after the exception is raised, since a finalizer can swallow that."""
+    raising = True
+    """False while the run ends, when a request only cuts its waits short."""
+    _holds = 0
+
+    def request(self, name: str) -> None:
+        self.pending = name
+        self._raise_if_due()
+
+    def reset(self) -> None:
+        self.pending, self.raising = None, True
+
+    def _raise_if_due(self) -> None:
+        if self.pending and self.raising and not self._holds:
+            raise KeyboardInterrupt(self.pending)
+
+    def __enter__(self) -> None:
+        self._holds += 1
+
+    def __exit__(self, *error: object) -> None:
+        self._holds -= 1
+        self._raise_if_due()
+
+
+interruption = Interruption()
