@@ -118,20 +118,16 @@ def _import_record(ledger: Ledger, folders: Sequence[str], record: Record, verdi
 
 def _import_wrong_results(account: Account, history: Path, card: str) -> None:
     """Those of the first run that condemned the card, in whichever node."""
+    known = set()
     for run in (run for run in runs_against(history, card) if not run.in_ledger):
         findings = [replace(converted(entry, Finding), waiver="") for entry in (*run.findings, *run.waived)]
         gpus = sum(is_gpu_label(part.label) for part in run.parts)
+        there = Account(account.ledger, run.node, account.folders, None)
         for finding in _with_needs(findings, Observation(run.node), gpus, marked=bool(run.run)):
-            if (
-                finding.lasting
-                and finding.part_id == card
-                and not any(f.carried and f.key == finding.key for f in findings)
-            ):
-                seen = f"in {run.node} on {run.when:%Y-%m-%d}, run {run.id}"
-                finding = replace(finding, evidence={**finding.evidence, "seen": seen})
-                Account(account.ledger, run.node, account.folders, None).open(
-                    finding, name=_name(finding, run.when)
-                )
+            if finding.lasting and finding.part_id == card and finding.software not in known:
+                known.add(finding.software)
+                evidence = {**finding.evidence, "seen": f"in {run.node} on {run.when:%Y-%m-%d}, run {run.id}"}
+                there.open(replace(finding, evidence=evidence), name=_name(finding, run.when))
 
 
 def _journal(path: Path) -> LoadNote | None:
