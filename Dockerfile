@@ -1,9 +1,10 @@
 # docker build -t gpuaccept .
 # docker run --rm --gpus all --ipc=host --ulimit memlock=-1 --device /dev/kmsg --cap-add SYSLOG \
 #   --network=host $(test -d /dev/infiniband && echo --device /dev/infiniband) \
-#   -v "$PWD:/reports" gpuaccept run --gpu-count 8
+#   -v /var/lib/gpuaccept:/var/lib/gpuaccept -v "$PWD:/reports" gpuaccept run --gpu-count 8
 #
 # Docker refuses a device that the node lacks, hence the test. RoCE ports need the host's network.
+# The first volume is the machine's ledger of faults, which the host's own checks read.
 # torch's wheel brings CUDA's libraries, and the container runtime brings the driver. For the build of torch
 # that your jobs use, give their image as BASE, or a version as in --build-arg TORCH=torch==2.13.0.
 ARG BASE=python:3.12-slim-bookworm

@@ -32,6 +32,15 @@
           diagnosis/category: FailedTest
           diagnosis/issue_details: run(the host gave no result)
 
+    - name: Require the machine's ledger, so that its own checks see a fault
+      ansible.builtin.shell: |
+        state=${GPUACCEPT_STATE:-/var/lib/gpuaccept}
+        mkdir -p "$state" && test -w "$state" || {
+          echo "Give --become, or run this once there: sudo mkdir -p $state && sudo chown -R $(id -un) $state"
+          exit 1
+        }
+      changed_when: false
+
     - name: Make a folder for this run
       ansible.builtin.tempfile: {state: directory, prefix: gpuaccept-}
       register: scratch

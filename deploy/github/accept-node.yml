@@ -23,6 +23,13 @@ jobs:
           python3 -m venv --system-site-packages "$RUNNER_TEMP/gate"
           "$RUNNER_TEMP/gate/bin/pip" install .
           echo "$RUNNER_TEMP/gate/bin" >> "$GITHUB_PATH"
+      - name: Require the machine's ledger, so that its own checks see a fault
+        run: |
+          state=${GPUACCEPT_STATE:-/var/lib/gpuaccept}
+          mkdir -p "$state" && test -w "$state" || {
+            echo "Run this once on the node: sudo mkdir -p $state && sudo chown -R $(id -un) $state"
+            exit 1
+          }
       - name: Measure and judge
         env:  # as variables, so that no input becomes part of the script
           BASELINE: ${{ inputs.baseline }}

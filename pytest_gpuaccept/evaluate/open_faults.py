@@ -109,6 +109,7 @@ def _as_carried(episode: Episode, needs: Needs, until: str) -> Finding:
     """Its value is no longer among the node's metrics, so it must not be shown or judged as if it were."""
     finding = episode.finding
     evidence = {"earlier" if label == "measured" else label: text for label, text in finding.evidence.items()}
+    evidence |= {"found": f"on {episode.day}"} if episode.day else {}
     evidence["stands"] = f"from an earlier run, until {until}"
     return replace(finding, by_rule=False, carried=True, evidence=evidence, needs=needs, load=needs.load)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from pytest_gpuaccept.evaluate.verdict import amended, rejection
 from pytest_gpuaccept.files.layout import ledger_folder
 from pytest_gpuaccept.ledger.account import Account, recent_faults
-from pytest_gpuaccept.ledger.entries import CLOSED, DESIGN, FAULT, LOAD, Design, Entry
-from pytest_gpuaccept.ledger.folders import Ledger
+from pytest_gpuaccept.ledger.entries import CLOSED, DESIGN, FAULT, LOAD, Design, Fault, LoadNote
+from pytest_gpuaccept.ledger.folders import Ledger, is_entry
 from pytest_gpuaccept.ledger.importing import import_fleet
 from pytest_gpuaccept.ledger.machines import identify, is_machine, marks_in, marks_of, part_key
 from pytest_gpuaccept.model.fabric import CLUSTER, Cluster
@@ -51,7 +51,7 @@ class FleetLedger:
                 self._machines[mark].add(part)
             for _, design in listing.entries(DESIGN, Design):
                 self._parts[design.node] |= {part, *design.parts}
-            for _, entry in (*listing.entries(FAULT, Entry), *listing.entries(LOAD, Entry)):
+            for _, entry in (*listing.entries(FAULT, Fault), *listing.entries(LOAD, LoadNote)):
                 self._parts[entry.node].add(part)
 
     def _folders(self, record: Record) -> list[str]:
@@ -80,10 +80,8 @@ class FleetLedger:
         return {path: content.decode(errors="replace") for path, content in (closings | entries).items()}
 
     def receive(self, node: str, files: dict[str, str]) -> None:
-        self.ledger.receive(files)
-        self._parts[node] |= (
-            {path.partition("/")[0] for path in files} & self.ledger.parts() if files else set()
-        )
+        self.ledger.receive(files := {path: text for path, text in files.items() if is_entry(path)})
+        self._parts[node] |= {path.partition("/")[0] for path in files}
 
     def settled(
         self, record: Record, verdict: Verdict, seen: Observation, kept: Sequence[Finding] | None = None

@@ -71,11 +71,15 @@ def _with_facts(device: Device) -> Device:
         return replace(device, lost=f"the driver says: {error}")
 
 
-def confined() -> bool:
-    """Whether a container or a Slurm job may be keeping devices from this process."""
+def in_container() -> bool:
     marks = ("NVIDIA_VISIBLE_DEVICES", "KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER")
     files = ("/.dockerenv", "/run/.containerenv")
-    if any(name in os.environ for name in marks) or any(sysfs.host_path(file).exists() for file in files):
+    return any(name in os.environ for name in marks) or any(sysfs.host_path(file).exists() for file in files)
+
+
+def confined() -> bool:
+    """Whether a container or a Slurm job may be keeping devices from this process."""
+    if in_container():
         return True
     if os.environ.get("SLURM_SCRIPT_CONTEXT") in ("prolog_slurmd", "epilog_slurmd"):
         # These are told the job's id, but only PrologFlags=RunInJob puts them in its cgroup.

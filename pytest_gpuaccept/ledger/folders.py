@@ -25,11 +25,13 @@ from pytest_gpuaccept.model.record import now
 STATE = Path("/var/lib/gpuaccept")
 
 _E = TypeVar("_E", bound=Entry)
-_FILE = re.compile(r"[\w-]+/[\w-]+\.(fault|design|load)(\.closed)?", re.ASCII)
+is_entry = re.compile(r"[\w-]+/[\w-]+\.(fault|design|load)(\.closed)?", re.ASCII).fullmatch
+"""Whether a text is the ``PART/NAME`` of an entry."""
 
 
 def _can_write(folder: Path) -> bool:
-    return os.access(next(each for each in (folder, *folder.parents) if os.path.exists(each)), os.W_OK)
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
 
 
 def _is_planted(folder: Path) -> bool:
@@ -145,14 +147,12 @@ class Ledger:
     def files(self) -> dict[str, str]:
         """The text of every file, by ``PART/NAME``."""
         paths = {f"{path.parent.name}/{path.name}": path for top in self.folders for path in top.glob("*/*")}
-        return {
-            name: _content(paths[name]).decode(errors="replace") for name in filter(_FILE.fullmatch, paths)
-        }
+        return {name: _content(paths[name]).decode(errors="replace") for name in filter(is_entry, paths)}
 
     def receive(self, files: Mapping[str, str]) -> list[Path]:
         """Merge what another ledger sent. Returns the folders that hold all of it."""
         whole = self._written
-        for path in sorted(filter(_FILE.fullmatch, files), key=lambda path: not path.endswith(CLOSED)):
+        for path in sorted(filter(is_entry, files), key=lambda path: not path.endswith(CLOSED)):
             content = files[path].encode()
             if any(_content(folder / path) != content for folder in self._written):
                 part, _, name = path.partition("/")
@@ -204,10 +204,11 @@ class Listing:
             except (msgspec.DecodeError, ValueError, RecursionError) as error:
                 problem = f"{folder / self.part / name}: {error}" if name in self._held[folder] else problem
                 continue
-            if spread:  # a whole copy is never shorter than a damaged one, and two closings may differ
-                self._ledger.put(
-                    self.part, name, content, [f for f in copies if len(copies[f]) < len(content)]
+            if spread:  # two runs may each have closed it, so a closing only fills a gap
+                others = (
+                    f for f, own in copies.items() if not own or (own != content and kind is not Closing)
                 )
+                self._ledger.put(self.part, name, content, others)
             return entry
         if not name.endswith(CLOSED) and name + CLOSED not in self.names:
             self.unread.append(problem)

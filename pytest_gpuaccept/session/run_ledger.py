@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import getpass
+import os
 import shlex
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_gpuaccept.catalog.benchmark import Level
 from pytest_gpuaccept.catalog.registry import declarations
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.evaluate.verdict import amended
 from pytest_gpuaccept.hardware.devices import Port
+from pytest_gpuaccept.hardware.discovery import in_container
 from pytest_gpuaccept.ledger.account import Account
 from pytest_gpuaccept.ledger.design import with_own_past
-from pytest_gpuaccept.ledger.folders import Ledger
+from pytest_gpuaccept.ledger.folders import STATE, Ledger
 from pytest_gpuaccept.ledger.loads import Counters, LoadNotes
 from pytest_gpuaccept.ledger.machines import identify
 from pytest_gpuaccept.measure.plan import Task, settings_for
@@ -31,6 +34,10 @@ _PORT, _READ_AT = "port", "read_at"
 
 def _warning(reason: str) -> Finding:
     return replace(error("ledger", reason, SETUP, "setup", headline=reason), severity=Severity.WARN)
+
+
+def _is_mounted(folder: Path) -> bool:
+    return any(map(os.path.ismount, (folder, *folder.parents[:-1])))
 
 
 class RunLedger:
@@ -90,6 +97,11 @@ class RunLedger:
             self.loads.close(checked)
         if account.missed_own:
             told.append(_warning(self._out_of_sight()))
+        elif account.has_opened and account.ledger.own == STATE and in_container() and not _is_mounted(STATE):
+            reason = (
+                "this container's ledger ends with it, so the host's checks will not see what this run found"
+            )
+            told.append(_warning(f"{reason}; run it again with `-v {STATE}:{STATE}`"))
         return amended(verdict, Observation(verdict.node, findings=told)) if told else verdict
 
     def _out_of_sight(self) -> str:
@@ -98,5 +110,5 @@ class RunLedger:
             user = getpass.getuser()
         return (
             f"{folder} cannot be written, so a check by root will not see what this run found or cleared;"
-            f" run `sudo install -d -o {user} {folder} && sudo chown -R {user} {folder}`, and then this again"
+            f" run `sudo mkdir -p {folder} && sudo chown -R {user} {folder}`, and then this again"
         )

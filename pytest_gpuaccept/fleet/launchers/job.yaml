@@ -25,6 +25,9 @@ spec:
               add: [IPC_LOCK]
           volumeMounts:
             - {name: shm, mountPath: /dev/shm}
+            - {name: ledger, mountPath: /var/lib/gpuaccept}
       volumes:
         - name: shm
           emptyDir: {medium: Memory}
+        - name: ledger  # the node's open faults, which its own checks read
+          hostPath: {path: /var/lib/gpuaccept, type: DirectoryOrCreate}
