@@ -35,12 +35,13 @@ def free_port():
 
 
 def write_command(folder):
-    """`gpuaccept` as a node has it. Each takes a lock of its own, and first runs any script named after it."""
+    """`gpuaccept` as a node has it. Each has its own lock and state, and first runs any script named after it."""
     path = folder / "gpuaccept"
     path.write_text(
         f"""#!/bin/sh
 node=${{SLURMD_NODENAME:-$LOOPBACK_NODE}}
 export GPUACCEPT_LOCK={folder}/$node.lock GLOO_SOCKET_IFNAME=lo PYTHONPATH={TESTS}:{ROOT} OMP_WAIT_POLICY=passive
+export GPUACCEPT_STATE={folder}/$node.state
 echo "$node $$" >> {folder}/started
 [ ! -e "{folder}/$node.sh" ] || . "{folder}/$node.sh"
 exec {sys.executable} -m pytest_gpuaccept "$@"

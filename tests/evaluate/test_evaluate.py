@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuaccept.catalog.registry import fault_types
-from pytest_gpuaccept.evaluate.carry_over import with_lasting
 from pytest_gpuaccept.evaluate.checklist import Checklist
-from pytest_gpuaccept.evaluate.verdict import evaluate
+from pytest_gpuaccept.evaluate.needs import with_needs
+from pytest_gpuaccept.evaluate.verdict import amended, evaluate, rejection
 from pytest_gpuaccept.hardware.devices import Device, Inventory
 from pytest_gpuaccept.measure.plan import declared_metrics
 from pytest_gpuaccept.model.findings import Kind, error
 from pytest_gpuaccept.model.metrics import Expected, Fault, Load, Measurement, Reading, TaskKey
 from pytest_gpuaccept.model.observation import Coverage, Observation
+from pytest_gpuaccept.model.past import Episode, Past
 from pytest_gpuaccept.model.verdict import Decision
 from pytest_gpuaccept.rules.baseline import PLAIN
 from pytest_gpuaccept.rules.checks import Binder
@@ -45,6 +46,7 @@ def run(
     seconds=60,
     disabled=(),
     unread=(),
+    boot="1",
 ):
     """One run of just these tasks, in which the ``bad`` metrics break their rule."""
     faults, metrics = faults or {}, {name: m for name, m in METRICS.items() if m.tasks[0] in tasks}
@@ -65,12 +67,17 @@ def run(
         )
         for task in tasks
     }
-    inventory = Inventory("n", devices=(Device("gpu0", 0, "cuda", "A100", card),))
-    coverage = Coverage(
-        whole, set(tasks), {*dropped, *disabled}, disabled=[task.benchmark for task in disabled]
+    inventory = Inventory("n", boot, (Device("gpu0", 0, "cuda", "A100", card),))
+    borne = {each.task: each.seconds for each in load if each.task not in faults}
+    off = [task.benchmark for task in disabled]
+    coverage = Coverage(whole, set(tasks), {*dropped, *disabled}, borne, off, measurements)
+    # As the ledger would give them: those that it stores, if their card is here.
+    stored = [f for f in (earlier.findings if earlier else ()) if f.needs and f.part_id == card]
+    past = Past([Episode((card, str(number)), finding) for number, finding in enumerate(stored)])
+    node = Observation(
+        "n", values, inventory=inventory, measurements=measurements, coverage=coverage, past=past
     )
-    node = Observation("n", values, inventory=inventory, measurements=measurements, coverage=coverage)
-    return evaluate(node, Checklist.of(Binder(BASELINE, metrics, METRICS).checks(), metrics), earlier)
+    return evaluate(node, Checklist.of(Binder(BASELINE, metrics, METRICS).checks(), metrics))
 
 
 def codes(verdict):
@@ -85,8 +92,7 @@ def test_a_finding_says_what_it_is_in_fields():
 
 def test_nothing_is_accepted_without_evidence():
     assert run().decision is Decision.ACCEPT
-    for checks in (None, Checklist([])):
-        assert evaluate(Observation("n", {"a/b": 1}), checks).decision is Decision.REJECT
+    assert evaluate(Observation("n", {"a/b": 1}), Checklist([])).decision is Decision.REJECT
 
 
 def test_a_missing_value_follows_from_its_tasks_failure():
@@ -110,10 +116,11 @@ def test_the_best_ranked_finding_gives_the_parts_one_cause():
 @pytest.mark.parametrize("words", ["cannot reach it", "row_remap_failed", "wedged"])
 def test_no_text_and_no_category_gives_advice(words):
     finding = error("test_a", words, "Corruption", None, "gpu0")
-    assert evaluate(Observation("n", findings=[finding]), None).causes[0].action.value == "rerun"
+    assert rejection("n", finding).causes[0].action.value == "rerun"
 
 
 WRONG, BUSY = Fault("wrong", "Corruption", True), Fault("busy", "Setup")
+WRONG_SUM = replace(WRONG, code="wrong_transfer")
 STOPPED = Fault("interrupted", code="unfinished")
 
 
@@ -123,7 +130,7 @@ STOPPED = Fault("interrupted", code="unfinished")
         ({"bad": ["copy/loss"]}, {"tasks": [GEMM]}, ["slow_host_copy"]),
         ({"bad": ["copy/loss"]}, {"tasks": [COPY], "whole": False}, []),
         ({"bad": ["copy/loss"]}, {"faults": {COPY: BUSY}}, ["setup", "slow_host_copy"]),
-        ({"bad": ["copy/loss"]}, {"tasks": [GEMM], "dropped": [COPY]}, []),
+        ({"bad": ["copy/loss"]}, {"tasks": [GEMM], "dropped": [COPY]}, ["slow_host_copy"]),
         ({"bad": ["copy/loss"]}, {"tasks": [GEMM], "card": "B"}, []),
         ({"faults": {COPY: Fault("it crashed")}}, {"tasks": [GEMM]}, ["benchmark_failed"]),
         ({"faults": {COPY: BUSY}}, {"tasks": [GEMM]}, []),
@@ -136,7 +143,11 @@ STOPPED = Fault("interrupted", code="unfinished")
         ({"bad": ["after/heat"]}, {"whole": False}, []),
         ({"bad": ["after/heat"]}, {"tasks": [COPY, AFTER], "disabled": [GEMM]}, ["overheating"]),
         ({"bad": ["after/heat"]}, {"tasks": [COPY, AFTER], "dropped": [GEMM]}, []),
-        ({"bad": ["after/heat"]}, {"faults": {GEMM: Fault("it crashed")}}, ["benchmark_failed"]),
+        (
+            {"bad": ["after/heat"]},
+            {"faults": {GEMM: Fault("it crashed")}},
+            ["benchmark_failed", "overheating"],
+        ),
         (
             {"bad": ["after/lanes"]},
             {"faults": {COPY: Fault("it crashed")}},
@@ -144,15 +155,18 @@ STOPPED = Fault("interrupted", code="unfinished")
         ),
         ({"bad": ["after/heat"]}, {"unread": ["after/heat"]}, ["overheating"]),
         ({"bad": ["copy/loss"]}, {"unread": ["copy/loss"]}, ["slow_host_copy"]),
-        ({"bad": ["copy/loss"]}, {"tasks": [GEMM], "disabled": [COPY]}, []),
+        ({"bad": ["copy/loss"]}, {"tasks": [GEMM], "disabled": [COPY]}, ["slow_host_copy"]),
         ({"bad": ["after/lanes"]}, {"tasks": [COPY, AFTER]}, []),
         ({"bad": ["after/lanes"]}, {"tasks": [GEMM, AFTER], "dropped": [COPY]}, ["pcie_link"]),
         ({"faults": {GEMM: WRONG}}, {"whole": False}, ["suspect_card"]),
         ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "dropped": [GEMM]}, ["suspect_card"]),
-        ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "card": ""}, ["suspect_card"]),
+        ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "card": ""}, []),
         ({"faults": {GEMM: WRONG}}, {"tasks": [COPY], "card": "B"}, []),
         ({"faults": {GEMM: WRONG}}, {}, ["suspect_card"]),
-        ({"faults": {GEMM: Fault("wrong", "Corruption", True, code="wrong_transfer")}}, {}, []),
+        ({"faults": {GEMM: WRONG_SUM}}, {}, ["wrong_transfer"]),
+        ({"faults": {GEMM: WRONG_SUM}}, {"boot": "2", "whole": False}, ["wrong_transfer"]),
+        ({"faults": {GEMM: WRONG_SUM}}, {"boot": "2"}, []),
+        ({"faults": {GEMM: replace(WRONG, code="wrong_by_setup")}}, {}, []),
     ],
 )
 def test_what_carries_over_to_the_next_run(first, second, left):
@@ -180,9 +194,9 @@ def test_what_a_replay_by_other_rules_keeps(first, covers, left):
     assert codes(evaluate(Observation("n", earlier.metrics), checks, earlier)) == left
 
 
-def test_without_checks_the_earlier_verdict_stands_whole():
+def test_a_verdict_that_is_amended_with_nothing_stands_whole():
     earlier = run(bad=["copy/loss"])
-    assert evaluate(Observation("n", earlier.metrics), None, earlier) == earlier
+    assert amended(earlier, Observation("n")) == earlier
 
 
 def test_every_shipped_metric_has_a_fault_type_and_every_type_leads_somewhere():
@@ -192,40 +206,22 @@ def test_every_shipped_metric_has_a_fault_type_and_every_type_leads_somewhere():
 
 
 @pytest.mark.parametrize(
-    ("targets", "devices", "beside", "lasting"),
-    [
-        ("0", 1, None, 1),
-        ("3", 8, None, 1),
-        ("01", 8, "worn_memory", 2),
-        ("01", 2, None, 0),
-        ("3", 8, "memory_error", 0),
-    ],
+    ("targets", "beside", "lasting"), [("0", None, 1), ("01", "worn_memory", 2), ("3", "memory_error", 0)]
 )
-def test_a_wrong_result_lasts_only_if_nothing_else_explains_it(targets, devices, beside, lasting):
+def test_a_wrong_result_lasts_only_if_nothing_else_explains_it(targets, beside, lasting):
     found = [error("x", "y", "Z", code, f"gpu{n}") for n in targets for code in ("wrong_result", beside)]
-    marked = with_lasting([replace(finding, part_id="GPU-1") for finding in found], devices)
+    marked = with_needs([replace(f, part_id="GPU-1", tasks=(GEMM,)) for f in found], Observation("n"))
     assert sum(finding.lasting for finding in marked) == lasting
+
+
+@pytest.mark.parametrize(
+    ("boot", "action", "left"), [("1", "reboot", []), ("2", "replace", ["wrong_transfer"])]
+)
+def test_a_wrong_sum_that_is_back_after_a_reboot_is_permanent(boot, action, left):
+    again = run(run(faults={GEMM: WRONG_SUM}), faults={GEMM: WRONG_SUM}, boot=boot)
+    assert ([cause.action.value for cause in again.causes], codes(run(again, boot="3"))) == ([action], left)
 
 
 def test_a_fault_that_a_lighter_load_shows_again_still_needs_the_heavier_one():
     again = run(run(bad=["after/heat"]), bad=["after/heat"], seconds=1)
     assert (codes(again), codes(run(again, seconds=1)), codes(run(again))) == (["overheating"],) * 2 + ([],)
-
-
-def later(earlier, *cards, findings=()):
-    """A run that measures nothing. An empty card is a GPU that the driver does not list."""
-    devices = tuple(Device(f"gpu{n}", n, "cuda", "A100", card) for n, card in enumerate(cards))
-    inventory, coverage = Inventory("n", devices=devices), Coverage(True, set(), set())
-    node = Observation("n", {}, findings, inventory=inventory, measurements={}, coverage=coverage)
-    return evaluate(node, Checklist([], passed={("gpu0", "C")}), earlier)
-
-
-def test_a_hidden_gpu_does_not_keep_the_finding_of_a_replaced_card_alive():
-    wrong = run(faults={GEMM: WRONG})
-    assert (len(later(wrong, "", "B").findings), later(wrong, "B", "").findings) == (1, [])
-
-
-def test_a_card_keeps_its_finding_when_another_has_the_same_in_its_old_slot():
-    hot = run(bad=["after/heat"])
-    swapped = later(hot, "B", "A", findings=[replace(hot.findings[0], part_id="B")])
-    assert {(f.target, f.part_id) for f in swapped.findings} == {("gpu0", "B"), ("gpu1", "A")}

@@ -4,11 +4,11 @@ import shlex
 import zlib
 
 import pytest
+from pytest_gpuaccept.session.journal import Entry
 
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.fleet import wire
 from pytest_gpuaccept.model.fabric import Work
-from pytest_gpuaccept.session.journal import Entry
 
 
 @pytest.mark.parametrize(

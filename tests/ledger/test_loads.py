@@ -1,12 +1,15 @@
 """What the next run says of one that never ended."""
 
 import os
+import shutil
 import signal
 
 import pytest
-from support import eventually
+from simulated.node import Node
+from support import Shell, eventually
 
-from pytest_gpuaccept.session.journal import read_journal
+from pytest_gpuaccept.ledger.folders import Ledger
+from pytest_gpuaccept.ledger.loads import last_load
 
 QUICK = ("--gpu-baseline=a100.yaml", "--gpu-level=quick")
 HEALTH = (*QUICK, "--gpu-level=health")
@@ -14,12 +17,16 @@ HEALTH = (*QUICK, "--gpu-level=health")
 
 @pytest.fixture
 def loaded(bare_node, shell):
-    """A run that is in the middle of a load, and its journal."""
+    """A run that is in the middle of a load, and a function that gives the load that is noted."""
     bare_node.build(2).during("mem-bw", "gpu0", wait_for="never")
-    gate, journal = shell.start_gate(*QUICK), shell.folder / "diagnosis_summary.journal"
+    gate = shell.start_gate(*QUICK)
+
+    def noted():
+        return last_load(Ledger(bare_node.root / "state").files())
+
     eventually(lambda: ("mem-bw", "gpu0") in bare_node.ran())
-    assert "mem-bw" in [phase.benchmark for phase in read_journal(journal).phases]
-    yield gate, journal
+    assert "mem-bw" in noted()
+    yield gate, noted
     gate.kill()
 
 
@@ -44,7 +51,7 @@ def test_a_death_stands_until_that_load_is_borne(loaded, bare_node, shell):
     assert "the node went down" in half.details
     assert [finding["code"] for finding in half.record["findings"] if finding["load"]] == ["node_died"]
     assert shell.gate(*QUICK).status == 0
-    assert not loaded[1].exists()
+    assert not loaded[1]()
 
 
 def test_a_run_that_bears_the_load_still_tells_of_the_death(loaded, bare_node, shell):
@@ -54,13 +61,45 @@ def test_a_run_that_bears_the_load_still_tells_of_the_death(loaded, bare_node, s
     assert (ran.status, "this run has borne that load" in "".join(ran.warnings)) == (0, True), ran
 
 
-def test_a_killed_process_is_no_death_and_a_monitor_leaves_the_journal(loaded, bare_node, shell):
-    assert (shell.gate(*HEALTH).warnings, loaded[1].exists()) == ([], True)
+def test_a_killed_process_is_no_death_and_a_monitor_leaves_its_note(loaded, bare_node, shell):
+    assert (shell.gate(*HEALTH).warnings, bool(loaded[1]())) == ([], True)
     kill(loaded[0], bare_node, shell)
     ran = shell.gate(*QUICK)
     assert (ran.status, "the last run was killed in " in "".join(ran.warnings)) == (0, True), ran
 
 
-def test_an_interrupt_leaves_no_journal(loaded, shell):
+def test_an_interrupt_closes_its_note(loaded, shell):
     loaded[0].send_signal(signal.SIGTERM)
-    assert (shell.finish(loaded[0]).status, loaded[1].exists()) == (2, False)
+    assert (shell.finish(loaded[0]).status, loaded[1]()) == (2, "")
+
+
+def test_a_death_stands_though_another_node_ran_in_the_same_folder(loaded, bare_node, shell):
+    kill(loaded[0], bare_node, shell)
+    reboot(bare_node)
+    shutil.rmtree(bare_node.root / "state")
+    other = Shell(
+        shell.folder,
+        Node(bare_node.root.with_name("other"), bare_node.env["LD_LIBRARY_PATH"]).build(1),
+        afresh=False,
+    )
+    other.node.gpu(0, uuid="GPU-ffff")
+    other.env["GPUACCEPT_NODE"] = "other"
+    assert (other.gate(*QUICK).accepted, shell.gate(*HEALTH).actions) == (True, ["reseat"])
+
+
+def test_errors_under_a_killed_load_count_in_the_next_run_that_loads_that_part(bare_node, shell):
+    errors = {
+        "nvml/1.link_errors": "900 900 900 900",
+        "sys/class/infiniband/mlx5_0/ports/1/counters/link_downed": 3,
+    }
+    bare_node.build(2).infiniband(2).during("mem-bw", "gpu1", write=errors, wait_for="never")
+    gate = shell.start_gate(*QUICK)
+    assert eventually(lambda: (bare_node.root / next(iter(errors))).read_text().startswith("900"))
+    kill(gate, bare_node, shell)
+    assert "NVLink" not in shell.gate(*QUICK, "-k", "gpu0-kernel-launch").categories
+    found = shell.gate(*QUICK).record["causes"]
+    assert {(*cause["targets"], cause["code"]) for cause in found} == {
+        ("gpu1", "link_errors"),
+        ("ib0", "port_link"),
+    }
+    assert shell.gate(*QUICK).accepted

@@ -1,0 +1,148 @@
+"""The controller's ledger and the nodes' own. A shell script in place of ssh starts each simulated node's agent."""
+
+import json
+import shlex
+import shutil
+import sys
+
+import pytest
+from simulated.answering import AnsweringNodes
+from simulated.faults import corrupt
+from simulated.node import Node, uuid
+from support import Shell
+
+from pytest_gpuaccept.ledger.folders import Ledger
+
+HEALTH, COPIES = "--gpu-level=health", ("--gpu-level=quick", "--pytest-args=-k mem-bw")
+DIGESTS = ("--gpu-level=quick", "--gpu-baseline=b.yaml")
+
+
+class Nodes(dict):
+    """By name, a shell on each node. Calling it runs ``fleet``."""
+
+    def __init__(self, shell, library, count):
+        self.shell, cases = shell, ""
+        for number in range(1, count + 1):
+            (folder := shell.folder.parent / f"n{number}/work").mkdir(parents=True)
+            node = Node(folder.with_name("node"), library).build(1)
+            node.gpu(0, uuid=uuid(number), serial=f"77{number}")
+            own = self[f"n{number}"] = Shell(folder, node, afresh=False)
+            words = (shlex.quote(f"{k}={v}") for k, v in own.env.items() if shell.env.get(k) != v)
+            cases += f"  *n{number}) export SIMULATED_INLINE=1 {' '.join(words)} ;;\n"
+        script = 'for word; do [ "$word" = -G ] && exit; host=$command; command=$word; done'
+        shell.write("bin/ssh", f'#!/bin/sh\n{script}\ncase $host in\n{cases}esac\nexec sh -c "$command"\n')
+        (shell.folder / "bin/ssh").chmod(0o755)
+        shell.env["PATH"] = f"{shell.folder}/bin:{shell.env['PATH']}"
+        off = ("mem-bw", "memory-integrity", "gemm-flops", "cpu-memory-bw-latency", "bert_models")
+        shell.write(
+            "b.yaml", f"format: 1\nextends: a100\nworkloads: { {name: {'enabled': False} for name in off} }"
+        )
+
+    def __call__(self, names, *words):
+        return self.shell.gpuaccept(
+            "fleet", f"--nodes={names}", f"--command={sys.executable} -m pytest_gpuaccept", *words
+        )
+
+
+@pytest.fixture
+def nodes(shell, stub_library):
+    return Nodes(shell, stub_library, 3)
+
+
+def test_what_a_fleet_finds_the_nodes_own_check_knows_and_the_other_way_round(nodes):
+    nodes["n1"].node.during("mem-bw", "gpu0", fault=corrupt("the copy differs"))
+    nodes["n2"].node.during("mem-bw", "gpu0", scale={"H2D_Mem_BW": 0.4})
+    assert (nodes("n1", *COPIES).actions, nodes["n2"].gate("--gpu-level=quick", "-k", "mem-bw").status) == (
+        ["replace"],
+        1,
+    )
+    assert (nodes["n1"].gpuaccept("check").status, nodes("n2", HEALTH).categories) == (1, "Mem")
+
+
+def test_a_fault_outlasts_a_new_disk_another_name_and_the_loss_of_the_fleets_folder(nodes, shell):
+    node = nodes["n1"].node
+    node.during("mem-bw", "gpu0", scale={"H2D_Mem_BW": 0.4})
+    assert nodes("n1", *COPIES).status == 1
+    node.mend()
+    for folder in (node.root / "state", shell.folder / "diagnosis_summary.nodes"):
+        shutil.rmtree(folder)
+    assert (nodes("root@n1", HEALTH).categories, nodes["n1"].gpuaccept("check").status) == ("Mem", 1)
+    shutil.rmtree(node.root / "state")
+    assert nodes("n1", *COPIES).categories == "Untested"
+
+
+def test_what_the_controller_forgets_reaches_the_node(nodes, shell):
+    nodes["n1"].node.during("mem-bw", "gpu0", fault=corrupt("the copy differs"))
+    nodes("n1", *COPIES)
+    assert shell.offline("forget", "771", "--reason=the vendor found nothing").status == 0
+    assert (nodes("n1", HEALTH).status, nodes["n1"].gpuaccept("check").status) == (0, 0)
+
+
+def test_a_lost_vote_reaches_the_node_and_needs_a_reboot_and_the_majoritys_result(nodes):
+    node = nodes["n3"].node
+    node.during("silent-corruption", "gpu0", scale={"training_digest": 2})
+    assert list(nodes("n[1-3]", *DIGESTS).rejected) == ["n3"]
+    assert nodes["n3"].gpuaccept("check").last_line.startswith("REJECT [reboot] gpu0 Corruption")
+    node.write("proc/sys/kernel/random/boot_id", "boot-2")
+    assert "until it gives the majority's result" in nodes["n3"].gate("--gpu-level=quick").output
+    node.mend()
+    assert nodes["n3"].gate("--gpu-level=quick").accepted
+
+
+def test_a_split_vote_is_cleared_by_a_vote_that_the_card_wins(nodes):
+    nodes["n2"].node.during("silent-corruption", "gpu0", scale={"training_digest": 2})
+    assert list(nodes("n[1-2]", *DIGESTS).rejected) == ["n1", "n2"]
+    assert list(nodes("n[1-3]", *DIGESTS, "--rerun-rejected").rejected) == ["n2"]
+    assert [nodes[name].gpuaccept("check").status for name in nodes] == [0, 1, 0]
+
+
+@pytest.fixture
+def answering():
+    with AnsweringNodes().in_place_of_ssh() as nodes:
+        yield nodes
+
+
+def test_a_scans_finding_and_its_closing_reach_the_node(answering, shell, tmp_path):
+    def held():
+        (own := Ledger(tmp_path / "n2")).receive(answering.stored.pop("n2"))
+        return [name for part in own.parts() for name in own.listing(part).open(".fault")]
+
+    answering.slow_rails = {"n2": {1}}
+    assert list(shell.offline("fleet", "--nodes=n[1-6]", "--fabric=quick").rejected) == ["n2"]
+    assert (len(held()), answering.stored) == (1, {})
+    answering.slow_rails = {}
+    assert "`gpuaccept fleet --fabric` passes it" in shell.offline("fleet", "--nodes=n[1-6]").output
+    assert (shell.offline("fleet", "--nodes=n[1-6]", "--fabric=quick").status, held()) == (0, [])
+
+
+def test_a_rejected_cluster_stays_open_until_a_scan_of_those_nodes_accepts_it(answering, shell):
+    answering.far_side = {f"n{number:02}" for number in range(9, 17)}
+    for words in (["--fabric=quick"], [], ["--fabric=quick", "--nodes=n[01-08]"]):
+        names = [] if len(words) == 2 else ["--nodes=n[01-16]"]
+        ran = shell.offline("fleet", *names, *words, "--output=record.md")
+        assert (ran.status, list(ran.rejected), ran.last_line[:18]) == (1, ["cluster"], "REJECT the cluster")
+        assert "REJECT" in (shell.folder / "record.md").read_text().partition("\n##")[0]
+    answering.far_side = set()
+    mended = shell.offline("fleet", "--nodes=n[01-16]", "--fabric=quick")
+    assert (mended.status, len(mended.rows), shell.offline("fleet", "--nodes=n01").status) == (0, 16, 0)
+
+
+def test_a_replay_shows_the_cluster_once_even_without_its_record(answering, shell):
+    answering.far_side = {f"n{number:02}" for number in range(9, 17)}
+    shell.offline("fleet", "--nodes=n[01-16]", "--fabric=quick", "--gpu-report=a/r.json")
+    shell.write("b/r.json", (shell.folder / "a/r.json").read_text())
+    for results in ("a/r.json", "b/r.json"):
+        ran = shell.offline("report", results, "--output=diagnosis_summary.json")
+        assert (len(ran.rows), list(ran.rejected), ran.last_line.split()[0]) == (17, ["cluster"], "REJECT")
+    shell.write(
+        "r.yaml", "rules: {r: {function: value, criteria: 'lambda x:x<1', categories: C, metrics: 'nccl.*'}}"
+    )
+    replayed = shell.gate(
+        "--gpu-results=a/r.json", "--gpu-rules=r.yaml", "--json-report", "--json-report-file=j.json"
+    )
+    assert (replayed.status, json.loads((shell.folder / "j.json").read_text())["gpuaccept"]["verdict"]) == (
+        1,
+        "REJECT",
+    )
+    assert shell.offline("forget", "cluster", "--reason=new cables", "--report=a/r.json").status == 0
+    assert shell.offline("fleet", "--nodes=n01", "--gpu-report=a/r.json").status == 0

@@ -1,0 +1,8 @@
+import pytest
+
+from pytest_gpuaccept.ledger.folders import Ledger
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "state", [tmp_path / "shared"])
