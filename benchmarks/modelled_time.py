@@ -1,64 +1,115 @@
-"""The time of each level on eight A100s with eight ports. It is a model: nothing is measured.
+"""Where the time of each level goes on eight A100s with eight ports. It is a model: nothing is measured.
 
-The plan, the queue and the sampler are the real ones. A step takes what the contract's healthy node
-recorded, else what the baseline's figure or peak gives, with 1% noise. The other costs are stated below
-and in each benchmark's ``setup_seconds``.
+The plan, the queue, the limits and the sampler are the real ones. A step takes what the contract's healthy node
+recorded, else what the baseline's figure or peak gives, with 1% noise. The other costs are the forecast's:
+``START_SECONDS``, and each benchmark's ``setup_seconds`` plus a quarter.
 
     python benchmarks/modelled_time.py
+
+Each second of the run is shared equally among the tasks that are at work in it, so "of the run" adds up to the
+whole. "Least" is what the timed evidence needs: the warm-up and the fewest samples of one task, with no set-up.
 """
 
 import json
 import math
 import os
 import random
+from collections import Counter, defaultdict
 from contextlib import closing
+from itertools import pairwise
+from statistics import mean
 
 from simulation import DATA, scratch
 
-from pytest_gpuaccept.catalog.benchmark import Level
+from pytest_gpuaccept.catalog.benchmark import Level, Stage
 from pytest_gpuaccept.catalog.timing import BLOCK_SECONDS
 from pytest_gpuaccept.measure import forecast
 from pytest_gpuaccept.measure.sampling import collect
+from pytest_gpuaccept.model.names import without_rank
+from pytest_gpuaccept.report.tables import columns
+from pytest_gpuaccept.session.limits import Limits
 from pytest_gpuaccept.session.opening import open_session
 from pytest_gpuaccept.session.options import RunOptions
 
-START = forecast.START_SECONDS  # pytest, importing torch, and CUDA's start on eight GPUs at once
-SLOWER_SETUP = 1.25  # set-up times were taken on an H100
+from simulated.plugin import SimulatedMachine  # isort: skip
+
+TARGETS = {Level.QUICK: 45, Level.STANDARD: 300}
+NOISE = 0.01
 
 
-def seconds(task, recorded, baseline, chance):
-    total = task.benchmark.setup_seconds * SLOWER_SETUP + task.lasts
-    for metric, timing in forecast.timings(task):
-        value = recorded.get(metric.name)
-        step = timing.step(value) if value else forecast.step_seconds(metric, timing, baseline)
-        block, taken = step * math.ceil(BLOCK_SECONDS / step) if step else BLOCK_SECONDS, []
+class Model:
+    """One run at a level, on the simulated node that the environment names."""
 
-        def take(block=block, taken=taken):
-            taken.append(block * chance.gauss(1, 0.01))
+    def __init__(self, level, seed=0):
+        self._recorded = json.loads((DATA / "contract" / "diagnosis_summary.json").read_text())[1]
+        self._chance = random.Random(seed)
+        options = RunOptions("a100.yaml", level=level)
+        with closing(open_session(options, dry=True, machine=SimulatedMachine())) as session:
+            self._baseline, self.listed = session.plan.baseline, session.forecast(level)
+            tasks = list(map(Limits(session.plan, session.checks).given_to, session.plan.tasks.values()))
+        self.spans = forecast.from_the_start(tasks, self.seconds)
+        self.total = max(end for _, end in self.spans.values())
+
+    def _sampled(self, task, metric, timing, noise):
+        """The seconds of the two steps that size a block, and those of the warm-up and the samples."""
+        value = self._recorded.get(metric.name)
+        step = timing.step(value) if value else forecast.step_seconds(metric, timing, self._baseline)
+        count = math.ceil(BLOCK_SECONDS / step) if step else 0
+        name = without_rank(metric.name).removeprefix(f"{task.benchmark.name}/")
+        limits = [count * timing.step(limit) for limit in task.limits.get(name, ()) if limit]
+        taken = []
+
+        def take():
+            taken.append((step * count or BLOCK_SECONDS) * self._chance.gauss(1, noise))
             return taken[-1]
 
         for _ in range(timing.times):
-            collect(take, timing.policy)
-        total += sum(taken) + 2 * step * timing.times
-    return total
+            collect(take, timing.policy, lambda low, high: not any(low <= at <= high for at in limits))
+        return 2 * step * timing.times, sum(taken)
 
+    def seconds(self, task):
+        sampling = sum(sum(self._sampled(task, *each, NOISE)) for each in forecast.timings(task))
+        return forecast.setup_seconds(task) + task.lasts + sampling
 
-def modelled(level, recorded):
-    chance = random.Random(0)
-    with closing(open_session(RunOptions("a100.yaml", level=level), dry=True)) as session:
-        tasks = [task for task in session.plan.tasks.values() if not task.skip]
-        total = START + forecast.schedule(
-            tasks, lambda task: seconds(task, recorded, session.plan.baseline, chance)
-        )
-        return total, session.forecast(level)
+    def least(self, task):
+        return task.lasts + sum(self._sampled(task, *each, 0)[1] for each in forecast.timings(task))
+
+    def shares(self):
+        """The seconds of the run that go to each task. Those in which none is at work go to None."""
+        shares = Counter()
+        for start, end in pairwise(sorted({0, *(time for span in self.spans.values() for time in span)})):
+            busy = [task for task, span in self.spans.items() if span[0] <= start < span[1]] or [None]
+            shares.update(dict.fromkeys(busy, (end - start) / len(busy)))
+        return shares
+
+    def table(self):
+        shares, rows = self.shares(), defaultdict(list)
+        for task in self.spans:
+            loads = task.benchmark.stage is Stage.LOAD
+            rows[task.benchmark.key if loads else "health checks"].append(task)
+        yield ["seconds", "tasks", "of the run", "one task", "its set-up", "least"]
+        yield ["waiting for start-up", "", f"{shares[None]:.1f}", "", "", ""]
+        for name, tasks in rows.items():
+            figures = (
+                sum(shares[task] for task in tasks),
+                mean(self.spans[task][1] - self.spans[task][0] for task in tasks),
+                mean(map(forecast.setup_seconds, tasks)),
+                mean(map(self.least, tasks)),
+            )
+            yield [name, str(len(tasks)), *(f"{figure:.1f}" for figure in figures)]
+
+    def without_setup(self):
+        """The whole run, in the same schedule, if it were only the least of the timed evidence."""
+        return forecast.remaining(self.spans, {}, self.least)
 
 
 if __name__ == "__main__":
-    recorded = json.loads((DATA / "contract" / "diagnosis_summary.json").read_text())[1]
     with scratch(gpus=8) as shell:
         os.environ.update(shell.node.env)
-        for level, target in ((Level.QUICK, 60), (Level.STANDARD, 390)):
-            total, listed = modelled(level, recorded)
+        for level, target in TARGETS.items():
+            model = Model(level)
+            print("", *columns(list(model.table())), sep="\n")
             print(
-                f"{level}: {total:.0f} s modelled (target {target} s); `gpuaccept list` says {listed:.0f} s"
+                f"{level}: {model.total:.0f} s modelled (target {target} s), of which the timed evidence needs"
+                f" {model.without_setup():.0f} s; `gpuaccept list` says {model.listed:.0f} s"
             )

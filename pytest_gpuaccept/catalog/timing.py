@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 BLOCK_SECONDS = 0.01
 """A sample repeats its step for at least this long, so that the timer's own cost does not show."""
+START_SECONDS = 10.0
+"""For the forecast: importing torch, and starting the first process on each device."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterable
 
 from pytest_gpuaccept.catalog.benchmark import Scope, Shared, Stage
+from pytest_gpuaccept.catalog.timing import START_SECONDS
 from pytest_gpuaccept.measure.interruption import interruption
 from pytest_gpuaccept.measure.plan import Task
 from pytest_gpuaccept.measure.run import first_line
@@ -88,6 +89,8 @@ class Scheduler:
         self._submitted: set[TaskKey] = set()
         self._done: set[TaskKey] = set()
         self._began: dict[Task, float] = {}
+        self._torch_ready = time.monotonic() + START_SECONDS
+        """When work with torch is expected to begin. The first such task to end shows that it has."""
         self._closed = False
 
     def submit(self, tasks: Iterable[Task]) -> None:
@@ -103,7 +106,8 @@ class Scheduler:
 
     def _advance(self) -> None:
         for task in self._queue.start():
-            self._began[task] = time.monotonic()
+            ready = self._torch_ready if task.benchmark.process.uses_torch else 0
+            self._began[task] = max(time.monotonic(), ready)
             threading.Thread(target=self._run, args=(task,), name=str(task.key), daemon=True).start()
         self._changed.notify_all()
 
@@ -117,6 +121,8 @@ class Scheduler:
         with self._changed:
             if self._closed:
                 return
+            if task.benchmark.process.uses_torch:
+                self._torch_ready = 0
             self._done.add(task.key)
             try:
                 for again in self._store(task, measurement):
@@ -145,7 +151,10 @@ class Scheduler:
             self._advance()
 
     def progress(self) -> tuple[list[Task], dict[Task, float]]:
-        """The tasks that wait, and for how many seconds each of the others has been running."""
+        """The tasks that wait, and for how many seconds each of the others has been running.
+
+        That is negative for a task that is expected to wait so much longer for torch.
+        """
         with self._changed:
             return list(self._queue.waiting), {
                 task: time.monotonic() - self._began[task] for task in self._queue.running

@@ -46,7 +46,7 @@ def test_the_phases_that_apply_share_the_whole_time(node, wanted):
     tasks = phases(**node)
     shares = {task.benchmark.phase.name: task.lasts for task in tasks}
     assert (shares, list(shares)) == (pytest.approx(wanted), list(wanted))
-    assert forecast.schedule(tasks, lambda task: task.lasts) == pytest.approx(900)
+    assert forecast.remaining(tasks, {}, lambda task: task.lasts) == pytest.approx(900)
     assert all(task.deadline == pytest.approx(task.lasts + task.benchmark.deadline) for task in tasks)
 
 
