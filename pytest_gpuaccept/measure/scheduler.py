@@ -58,7 +58,7 @@ class Queue:
         stage = min((task.benchmark.stage for task in (*self.waiting, *self.running)), default=None)
         # A phase starts on all devices together, once the one before it has ended on all.
         phase = next((t.benchmark.key for t in (*self.running, *self.waiting) if t.benchmark.phase), None)
-        started = []
+        started, next_in_turn = [], True
         for task, wanted in list(self.waiting.items()):
             if task.benchmark.stage != stage or (task.benchmark.phase and task.benchmark.key != phase):
                 continue
@@ -68,6 +68,10 @@ class Queue:
                 started.append(task)
             elif NODE in wanted:  # or later tasks would keep the node busy, and evict the warm processes
                 break
+            elif next_in_turn and Shared.ALL_HOST_LINKS in task.benchmark.alone_on:
+                # These run one at a time, so the next one's device must be free when its turn comes.
+                taken.add(task.target)
+                next_in_turn = False
         return started
 
     def finish(self, task: Task) -> None:

@@ -21,3 +21,15 @@ def test_tasks_submitted_in_any_order_all_run_stage_by_stage(chosen):
         assert queue.running, "deadlock"
         queue.finish(next(iter(queue.running)))
     assert (len(stages), stages) == (len(chosen), sorted(stages))
+
+
+def test_the_next_device_is_kept_free_for_work_that_takes_all_host_links_in_turn():
+    node = any_node(3)
+    tasks = Plan(node, node.devices, Baseline("", ""), Level.STANDARD).tasks
+    queue = Queue()
+    for key in ("gpu-sm-copy-bw", "gemm-flops/FP32"):
+        for device in node.devices:
+            queue.add(tasks[key, device.label])
+    assert [task.key for task in queue.start()] == [("gpu-sm-copy-bw", "gpu0"), ("gemm-flops/FP32", "gpu2")]
+    queue.finish(tasks["gpu-sm-copy-bw", "gpu0"])
+    assert [task.key for task in queue.start()] == [("gpu-sm-copy-bw", "gpu1"), ("gemm-flops/FP32", "gpu0")]
