@@ -22,7 +22,7 @@ from statistics import mean
 from simulation import DATA, scratch
 
 from pytest_gpuaccept.catalog.benchmark import Level, Stage
-from pytest_gpuaccept.catalog.timing import BLOCK_SECONDS
+from pytest_gpuaccept.catalog.timing import BLOCK_SECONDS, before_sampling
 from pytest_gpuaccept.measure import forecast
 from pytest_gpuaccept.measure.sampling import collect
 from pytest_gpuaccept.model.names import without_rank
@@ -51,7 +51,7 @@ class Model:
         self.total = max(end for _, end in self.spans.values())
 
     def _sampled(self, task, metric, timing, noise):
-        """The seconds of the two steps that size a block, and those of the warm-up and the samples."""
+        """The seconds of the steps before the first block, and those of the warm-up and the samples."""
         value = self._recorded.get(metric.name)
         step = timing.step(value) if value else forecast.step_seconds(metric, timing, self._baseline)
         count = math.ceil(BLOCK_SECONDS / step) if step else 0
@@ -65,7 +65,7 @@ class Model:
 
         for _ in range(timing.times):
             collect(take, timing.policy, lambda low, high: not any(low <= at <= high for at in limits))
-        return 2 * step * timing.times, sum(taken)
+        return before_sampling(step) * timing.times, sum(taken)
 
     def seconds(self, task):
         sampling = sum(sum(self._sampled(task, *each, NOISE)) for each in forecast.timings(task))

@@ -10,6 +10,11 @@ START_SECONDS = 10.0
 """For the forecast: importing torch, and starting the first process on each device."""
 
 
+def before_sampling(step: float) -> float:
+    """The seconds of the step that loads kernels, and of the one that sizes the block unless it is a block itself."""
+    return step if step >= BLOCK_SECONDS else 2 * step
+
+
 @dataclass(frozen=True)
 class Policy:
     """The warm-up, and the least and the most samples to take."""
@@ -21,9 +26,9 @@ class Policy:
     """Past this, an interval that is wide but clear of every limit will do."""
 
     def usual_seconds(self, step: float) -> float:
-        """What quiet hardware takes, with the two steps that load kernels and size the block."""
+        """What quiet hardware takes, with the steps before its first block."""
         block = max(step, BLOCK_SECONDS)
-        return 2 * step + (math.ceil(self.warm_up_seconds / block) + self.fewest) * block
+        return before_sampling(step) + (math.ceil(self.warm_up_seconds / block) + self.fewest) * block
 
 
 USUAL = Policy(warm_up_seconds=0.1, fewest=8, most=200, seconds=2.0)

@@ -145,9 +145,12 @@ class TorchRun(Run):
             return lambda seconds: convert(seconds / count)
 
         block(1)  # this one loads kernels, makes handles and tunes
-        count = min(most_steps, math.ceil(BLOCK_SECONDS / max(block(1), 1e-9)))
+        single = block(1)
+        count = min(most_steps, math.ceil(BLOCK_SECONDS / max(single, 1e-9)))
+        timed = [single] if count == 1 else []  # a long step is a whole block already
         return self.sample(
-            lambda: block(count), {name: per_step(convert) for name, convert in metrics.items()}
+            lambda: timed.pop() if timed else block(count),
+            {name: per_step(convert) for name, convert in metrics.items()},
         )
 
     def rate(self, metric: str, amount: float, step: Step) -> Reading:
