@@ -2,6 +2,7 @@
 
 Each sample has 2% noise. The start is up to 15% too fast or too slow, and settles with a time constant of
 1 to 6 samples. One sample in 20 is an outlier that takes 1.2 to 3 times as long. A step takes 50 ms.
+The trials are then repeated with steps of 200 ms, of which the sampler may take fewer.
 
     python benchmarks/verdict_trials.py [TRIALS]
 """
@@ -15,30 +16,30 @@ from statistics import median
 from pytest_gpuaccept.catalog.timing import USUAL
 from pytest_gpuaccept.measure.sampling import collect, is_near
 
-STEP, LIMIT = 0.05, 0.95
+STEPS, LIMIT = (0.05, 0.2), 0.95
 
 
-def reading(speed, chance):
+def reading(speed, step, chance):
     """The measured speed, and how many samples it took."""
     drift, constant, count = chance.uniform(-0.15, 0.15), chance.uniform(1, 6), itertools.count()
 
     def take():
         outlier = chance.uniform(1.2, 3) if chance.random() < 0.05 else 1
         return (
-            STEP / speed * (1 + drift * math.exp(-next(count) / constant)) * chance.gauss(1, 0.02) * outlier
+            step / speed * (1 + drift * math.exp(-next(count) / constant)) * chance.gauss(1, 0.02) * outlier
         )
 
-    samples = collect(take, USUAL, lambda low, high: not STEP / high <= LIMIT <= STEP / low)
-    return STEP / median(samples), next(count)
+    samples = collect(take, USUAL, lambda low, high: not step / high <= LIMIT <= step / low)
+    return step / median(samples), next(count)
 
 
-def trials(speed, number, seed=0):
+def trials(speed, number, step=STEPS[0], seed=0):
     """The share that is rejected, and the mean number of samples."""
     chance, rejected, samples = random.Random(seed), 0, 0
     for _ in range(number):
-        value, count = reading(speed, chance)
+        value, count = reading(speed, step, chance)
         if is_near(value, LIMIT):
-            value, more = reading(speed, chance)
+            value, more = reading(speed, step, chance)
             count += more
         rejected, samples = rejected + (value < LIMIT), samples + count
     return rejected / number, samples / number
@@ -46,7 +47,9 @@ def trials(speed, number, seed=0):
 
 if __name__ == "__main__":
     number = int(sys.argv[1]) if sys.argv[1:] else 10_000
-    rejected, samples = trials(1.0, number)
-    print(f"healthy rejected: {rejected:.2%} (target 0.1%), {samples:.0f} samples on average")
-    rejected, samples = trials(0.92, number)
-    print(f"8% slow accepted: {1 - rejected:.2%} (target 0.1%), {samples:.0f} samples on average")
+    for step in STEPS:
+        print(f"steps of {step * 1e3:.0f} ms")
+        rejected, samples = trials(1.0, number, step)
+        print(f"  healthy rejected: {rejected:.2%} (target 0.1%), {samples:.0f} samples on average")
+        rejected, samples = trials(0.92, number, step)
+        print(f"  8% slow accepted: {1 - rejected:.2%} (target 0.1%), {samples:.0f} samples on average")

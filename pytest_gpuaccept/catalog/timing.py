@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 BLOCK_SECONDS = 0.01
 """A sample repeats its step for at least this long, so that the timer's own cost does not show."""
+FEWEST_LONG = 5
+"""The fewest samples of a long step. The true median lies among five samples 15 times in 16."""
 START_SECONDS = 10.0
 """For the forecast: importing torch, and starting the first process on each device."""
 
@@ -24,16 +26,22 @@ class Policy:
     most: int
     seconds: float
     """Past this, an interval that is wide but clear of every limit will do."""
+    long_seconds: float = math.inf
+    """Samples that last this long together may be fewer than ``fewest``, if they agree far from any limit."""
+
+    def are_long(self, count: int, seconds: float) -> bool:
+        return count >= FEWEST_LONG and seconds >= self.long_seconds
 
     def usual_seconds(self, step: float) -> float:
         """What quiet hardware takes, with the steps before its first block."""
         block = max(step, BLOCK_SECONDS)
-        return before_sampling(step) + (math.ceil(self.warm_up_seconds / block) + self.fewest) * block
+        count = next((n for n in range(self.fewest) if self.are_long(n, n * block)), self.fewest)
+        return before_sampling(step) + (math.ceil(self.warm_up_seconds / block) + count) * block
 
 
-USUAL = Policy(warm_up_seconds=0.1, fewest=8, most=200, seconds=2.0)
-UNDER_POWER = Policy(warm_up_seconds=1.0, fewest=8, most=200, seconds=2.0)
-"""For work that meets the power cap: the clocks undershoot, and take about a second to settle."""
+USUAL = Policy(warm_up_seconds=0.1, fewest=8, most=200, seconds=2.0, long_seconds=0.4)
+UNDER_POWER = Policy(warm_up_seconds=1.0, fewest=8, most=200, seconds=2.0, long_seconds=2.0)
+"""For work that meets the power cap: the clocks undershoot, take about a second to settle, and may go on swinging."""
 BRIEF = Policy(warm_up_seconds=0.0, fewest=5, most=50, seconds=0.08)
 """For one point of a sweep, and for the CPU."""
 

@@ -14,6 +14,7 @@ NEAR = 0.02
 """A value within this share of its limit is measured once more."""
 
 _TIGHT = 0.02  # half the confidence interval, as a share of the median
+_FAR = 0.08  # a few samples cannot show a slow drift, so no limit may be nearer to them than this
 _DRIFT = 0.005  # less than this between two halves is steady, however quiet the samples
 _UNDECIDED_FACTOR = 4  # how much longer to go on while a limit lies inside the interval
 
@@ -29,6 +30,13 @@ def _drifting(samples: Sequence[float]) -> bool:
     # The noise is taken from neighbours' differences, since a drift would widen the spread and hide itself.
     noise = 1.048 * median(abs(a - b) for a, b in pairwise(samples))
     return abs(early - late) > max(_DRIFT * late, 1.5 * 1.253 * noise * math.sqrt(2 / half))
+
+
+def _beyond_doubt(samples: Sequence[float], clear: Callable[[float, float], bool]) -> bool:
+    """Whether every sample is near the median, and every limit far from it."""
+    centre = median(samples)
+    agree = all(abs(sample - centre) <= _TIGHT * centre for sample in samples)
+    return agree and clear(centre * (1 - _FAR), centre * (1 + _FAR))
 
 
 def collect(
@@ -47,6 +55,8 @@ def collect(
         kept.append(take())
         spent += kept[-1]
         if len(kept) < policy.fewest:
+            if policy.are_long(len(kept), sum(kept)) and _beyond_doubt(kept, clear):
+                break
             continue
         centre = median(kept)
         reach = (3 + 12 / len(kept)) * _error(kept, centre)  # wider where the spread is itself a guess

@@ -23,6 +23,16 @@ def test_quiet_samples_stop_at_the_minimum_and_noisy_ones_go_on():
     assert len(collect(noisy(0.05), USUAL)) > 3 * USUAL.fewest
 
 
+@pytest.mark.parametrize(
+    ("steps", "limit", "count"),
+    [([0.2], 0.25, 5), ([0.2], 0.21, 8), ([0.2, 0.2, 0.2, 0.21], 0.25, 8), ([0.05], 0.25, 8)],
+    ids=["long", "near a limit", "one stands out", "short"],
+)
+def test_five_long_steps_will_do_if_they_agree_far_from_any_limit(steps, limit, count):
+    take = itertools.cycle(steps).__next__
+    assert len(collect(take, USUAL, lambda low, high: not low <= limit <= high)) == count
+
+
 def test_a_warm_up_is_left_out_however_long_it_takes():
     count = itertools.count()
     assert median(collect(lambda: 0.01 * (1 + math.exp(-next(count) / 15)), USUAL)) == pytest.approx(
