@@ -41,6 +41,16 @@ def claims(task: Task) -> frozenset[object]:
     return frozenset({task.target})
 
 
+def _turn(task: Task) -> int:
+    """Lower goes first, and equals go in the order in which they came."""
+    benchmark = task.benchmark
+    if task.again:
+        return 0
+    if benchmark.scope in (Scope.NUMA, Scope.PORT) and not benchmark.process.uses_torch:
+        return 1  # it can run while torch is imported
+    return 2
+
+
 class Queue:
     """The waiting and running tasks, with their claims. It has no threads or clocks, so the forecast uses it too."""
 
@@ -49,8 +59,7 @@ class Queue:
         self.running: dict[Task, frozenset[object]] = {}
 
     def add(self, task: Task) -> None:
-        added = {task: claims(task)}
-        self.waiting = {**added, **self.waiting} if task.again else {**self.waiting, **added}
+        self.waiting[task] = claims(task)
 
     def start(self) -> list[Task]:
         """Move to ``running`` all that can start now, earliest first."""
@@ -59,7 +68,7 @@ class Queue:
         # A phase starts on all devices together, once the one before it has ended on all.
         phase = next((t.benchmark.key for t in (*self.running, *self.waiting) if t.benchmark.phase), None)
         started, next_in_turn = [], True
-        for task, wanted in list(self.waiting.items()):
+        for task, wanted in sorted(self.waiting.items(), key=lambda item: _turn(item[0])):
             if task.benchmark.stage != stage or (task.benchmark.phase and task.benchmark.key != phase):
                 continue
             if taken.isdisjoint(wanted):

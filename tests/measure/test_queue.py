@@ -33,3 +33,14 @@ def test_the_next_device_is_kept_free_for_work_that_takes_all_host_links_in_turn
     assert [task.key for task in queue.start()] == [("gpu-sm-copy-bw", "gpu0"), ("gemm-flops/FP32", "gpu2")]
     queue.finish(tasks["gpu-sm-copy-bw", "gpu0"])
     assert [task.key for task in queue.start()] == [("gpu-sm-copy-bw", "gpu1"), ("gemm-flops/FP32", "gpu0")]
+
+
+def test_host_memory_goes_ahead_of_the_work_that_waits_for_torch():
+    launch, memory = (
+        next(task for task in TASKS if task.benchmark.key == key)
+        for key in ("kernel-launch", "cpu-memory-bw-latency")
+    )
+    queue = Queue()
+    queue.add(launch)
+    queue.add(memory)
+    assert queue.start() == [memory]

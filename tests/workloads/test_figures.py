@@ -43,7 +43,7 @@ def on_cpus(key, count=1, port=None, **settings):
     # A rank gets one core, and so one thread. A workload in this process must not pin it.
     cores = [(CORES[n % len(CORES)],) if declared(key).scope is Scope.GROUP else () for n in range(count)]
     devices = tuple(Device(f"cpu{n}", n, "cpu", "a CPU", cpus=cores[n]) for n in range(count))
-    numa_nodes = (NumaNode(0, CORES * 2), NumaNode(1, CORES * 2))  # room for two threads on any machine
+    numa_nodes = (NumaNode(0, CORES * 3), NumaNode(1, CORES * 3))  # room for two threads on any machine
     inventory = Inventory("node", devices=devices, memory_bytes=GiB, numa_nodes=numa_nodes)
     settings = {**declared(key).settings, **settings}
     return Placement(inventory, devices, devices[0], settings, {}, port, numa_nodes[0])
