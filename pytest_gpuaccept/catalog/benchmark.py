@@ -64,6 +64,7 @@ class Process(Enum):
 
     LIGHT = "a new process without torch"
     WARM = "the device's long-lived process"
+    LAST = "the long-lived process, which is ended afterwards"
     FRESH = "a new process, in place of the long-lived one"
     FORKING = "the same, but the device is not opened, so the work may fork"
     PROGRAM = (

@@ -113,7 +113,7 @@ def benchmarks() -> list[Benchmark]:
     """Every benchmark, in the order in which they run."""
     subjects = list(Subject)
     # A fresh process evicts the warm ones, so it comes when they are done.
-    late = {Process.FRESH: 1, Process.PROGRAM: 1, Process.FORKING: 2}
+    late = {Process.LAST: 1, Process.FRESH: 2, Process.PROGRAM: 2, Process.FORKING: 3}
     return sorted(
         (declaration.benchmark for declaration in declarations().values()),
         key=lambda b: (b.stage, late.get(b.process, 0), subjects.index(b.subject), b.name),

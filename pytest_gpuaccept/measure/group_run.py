@@ -89,15 +89,6 @@ class GroupRun(TorchRun):
         yield
         self.clock = self._together
 
-    @contextmanager
-    def own_communicator(self) -> Iterator[dist.ProcessGroup]:
-        """A second group of the same ranks. NCCL frees a connection's buffers only when its group ends."""
-        self.advance()
-        group = dist.new_group(timeout=_NO_TIMEOUT)
-        yield group  # after an error the processes are killed, and waiting for the others could hang
-        self.largest(0.0)
-        dist.destroy_process_group(group)
-
     def advance(self) -> None:
         """Tell the controller that this rank is about to enter one more collective."""
         self._progress[self.rank] += 1

@@ -97,9 +97,8 @@ class WorkerPool:
         light = process is Process.LIGHT
         kept = {} if light else {label: self._warm.pop(label) for label in labels if label in self._warm}
         # An idle child sends nothing, so a readable connection means that it has died.
-        stale = {
-            label for label, child in kept.items() if process is not Process.WARM or child.connection.poll()
-        }
+        reuses = process in (Process.WARM, Process.LAST)
+        stale = {label for label, child in kept.items() if not reuses or child.connection.poll()}
         if task.benchmark.scope is Scope.GROUP and self._group:
             intact = not stale and tuple(child.pid for child in kept.values()) == self._group.pids
             if not intact:  # a process can join only one group, so the old members are replaced

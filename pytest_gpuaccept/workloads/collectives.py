@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -126,16 +126,14 @@ def _figures(name: str, gigabytes: float, factor: float) -> Conversions:
 def sweep(operation: str, run: GroupRun, smallest: int, largest: int) -> None:
     from pytest_gpuaccept.workloads.exchange.buffers import Exchange
 
-    # An all-to-all connects every pair of ranks, with gigabytes of buffers that the models need later.
-    with run.own_communicator() if operation == "alltoall" else nullcontext() as group:
-        for size in (size for size, fits in _sizes(operation, run.placement) if fits):
-            exchange = Exchange(operation, size, run, group)
-            figures = _figures(f"{operation}_{size}", exchange.bytes / 1e9, bus_factor(operation, run.size))
-            # Sums grow with each repeat, so a block stays short of float32's range and starts afresh.
-            run.time(exchange.step, figures, exchange.fill, 20)
-            exchange.check()
-            del exchange
-            run.release_memory()
+    for size in (size for size, fits in _sizes(operation, run.placement) if fits):
+        exchange = Exchange(operation, size, run)
+        figures = _figures(f"{operation}_{size}", exchange.bytes / 1e9, bus_factor(operation, run.size))
+        # Sums grow with each repeat, so a block stays short of float32's range and starts afresh.
+        run.time(exchange.step, figures, exchange.fill, 20)
+        exchange.check()
+        del exchange
+        run.release_memory()
 
 
 def over_links(operation: str, run: GroupRun, smallest: int, largest: int) -> None:
@@ -200,14 +198,15 @@ for _operation in _BUFFERS:
             work=partial(over_links, _operation),
             subject=Subject.NETWORK,
             scope=Scope.GROUP,
+            # An all-to-all connects every pair of ranks, with gigabytes of buffers that stay until the group ends.
+            process=Process.LAST if _operation == "alltoall" else Process.WARM,
             metrics=partial(_metrics, _operation, "link"),
             from_level=Level.QUICK if _all else Level.STANDARD,
             settings={"smallest": 8 if _all else 16 * MiB, "largest": (8192 if _all else 1024) * MiB},
             on_cpu={"smallest": 256 * 1024 if _all else MiB, "largest": MiB},
             validate=_ordered,
             skip=partial(_unavailable, _operation),
-            # The first starts the group, and the all-to-all starts one of its own.
-            setup_seconds={"allreduce": 6, "alltoall": 7}.get(_operation, 1),
+            setup_seconds=6 if _all else 1,  # the first starts the group
             deadline=300,
             method="float32 through `torch.distributed` (NCCL, RCCL, or gloo on the CPU), by doubling sizes, with"
             " every element checked. The time is the slowest rank's. Below about 1 MiB it is mostly Python's"

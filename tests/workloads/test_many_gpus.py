@@ -7,9 +7,11 @@ from unittest import mock
 import pytest
 import torch
 from local_run import declared, job_for
-from simulated.leftovers import Occupancy, all_to_all_watched
+from simulated.leftovers import Occupancy
+from support import alive
 
 from pytest_gpuaccept.catalog.benchmark import Placement
+from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.hardware.discovery import discover_cpu
 from pytest_gpuaccept.measure.plan import make_task
 from pytest_gpuaccept.measure.pool import WorkerPool
@@ -30,13 +32,13 @@ def test_peer_copies_find_no_other_worker_on_any_device(tmp_path):
         assert pool.measure(task_on(3, declared("mem-bw"), 2)).details["others"] == 0
 
 
-def test_the_all_to_all_has_a_group_of_its_own_which_is_gone_afterwards():
-    watched = replace(declared("nccl-bw/alltoall"), work=all_to_all_watched)
-    with closing(WorkerPool()) as pool:
-        measurement = pool.measure(task_on(2, watched))
-        assert measurement.fault is None
-        assert measurement.details["groups"] == {"used": 1, "default": False, "left": 0}
-        assert pool.measure(task_on(2, declared("nccl-bw/allreduce"))).fault is None
+def test_the_all_to_all_runs_after_the_models_in_their_processes_and_ends_them(tmp_path):
+    keys = [benchmark.key for benchmark in benchmarks()]
+    assert keys.index("nccl-bw/alltoall") > max(n for n, key in enumerate(keys) if "_models/" in key)
+    with closing(WorkerPool(machine=Occupancy(tmp_path))) as pool:
+        for key in ("nccl-bw/allreduce", "nccl-bw/alltoall"):
+            assert pool.measure(task_on(2, declared(key))).fault is None
+        assert [alive(worker.name) for worker in tmp_path.iterdir()] == [False, False]
 
 
 @pytest.mark.parametrize(("kind", "asked"), [("rocm", True), ("cuda", False)])

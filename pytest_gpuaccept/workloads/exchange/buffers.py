@@ -103,10 +103,8 @@ class Buffers:
 class Exchange(Buffers):
     """The buffers of a collective over one node's devices."""
 
-    def __init__(
-        self, operation: str, size: int, run: GroupRun, group: dist.ProcessGroup | None = None
-    ) -> None:
-        super().__init__(operation, size, run, run.rank, run.size, group)
+    def __init__(self, operation: str, size: int, run: GroupRun) -> None:
+        super().__init__(operation, size, run, run.rank, run.size, None)
         self._advance = run.advance
 
     def check(self) -> None:
