@@ -44,3 +44,17 @@ def test_a_step_that_fails_fails_the_script_and_the_others_still_run(shell, fail
     shell.env["PYTHON"] = str(python)
     ran = shell.sh(SCRIPT, "--cpu", "out")
     assert (ran.status, ran.output.count(": failed"), ran.output.count(": passed")) == (1, 1, 5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "status", "names"),
+    [
+        ("", 0, ["health", "quick", "burn-in", "ranks", "standard", "tests"]),
+        ("ranks quick", 0, ["ranks", "quick"]),
+        ("quick rank", 4, ["gpu-check"]),
+    ],
+)
+def test_steps_run_in_the_order_given_and_an_unknown_one_is_refused(shell, steps, status, names):
+    shell.env.update(PYTHON="true", STEPS=steps)
+    ran = shell.sh(SCRIPT, "--cpu", "out")
+    assert (ran.status, [line.partition(":")[0] for line in ran.output.splitlines()]) == (status, names)
