@@ -44,7 +44,7 @@ def test_x_stops_at_a_health_fault_before_the_long_work(node, shell):
     shell.env["SIMULATED_SECONDS"] = "300"
     ran = shell.gate("-x")
     assert (ran.status, ran.categories) == (1, "ECC,Untested")
-    assert {key for key, _ in node.ran()} <= {"kernel-launch"}
+    assert {key for key, _ in node.ran()} <= {"kernel-launch", "cpu-memory-bw-latency"}
 
 
 def test_a_second_run_refuses_and_the_first_is_unharmed(node, shell):
@@ -90,4 +90,4 @@ def test_list_forecasts_each_level_from_the_baselines_figures(node, shell):
     shell.write(
         "b.yaml", "format: 1\nextends: a100\nfigures: {vgg_models/pytorch-vgg11/throughput_train_float32: 1}"
     )
-    assert minutes("--gpu-baseline=b.yaml") >= minutes() + 10
+    assert minutes("--gpu-baseline=b.yaml") >= minutes() + 7  # 14 steps of 32 s

@@ -42,7 +42,10 @@ def test_the_all_to_all_runs_after_the_models_in_their_processes_and_ends_them(t
 
 
 @pytest.mark.parametrize(("kind", "asked"), [("rocm", True), ("cuda", False)])
-def test_the_corruption_check_asks_for_deterministic_algorithms_on_rocm_and_only_for_itself(kind, asked):
+def test_the_corruption_check_asks_for_deterministic_algorithms_on_rocm_and_only_for_itself(
+    kind, asked, monkeypatch
+):
+    monkeypatch.setattr("pytest_gpuaccept.workloads.silent_corruption.vote_among_sms", lambda run: None)
     job = job_for("silent-corruption", size=16)
     run, seen, real = TorchRun(job), set(), torch.mm
     run.placement = replace(job.placement, device=replace(job.placement.device, kind=kind))
