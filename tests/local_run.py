@@ -1,10 +1,11 @@
 """Running a workload in the test's own process, on the CPU, briefly."""
 
-from contextlib import closing
+import atexit
 from dataclasses import replace
+from functools import cache
 from unittest import mock
 
-from pytest_gpuaccept.catalog.benchmark import Placement
+from pytest_gpuaccept.catalog.benchmark import Placement, Process
 from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.hardware.discovery import discover_cpu
 from pytest_gpuaccept.measure import run as runs
@@ -35,19 +36,25 @@ def run_here(key, **settings):
     return run
 
 
-def measured(benchmark, inventory, deadline=300, **settings):
-    """Through real child processes, whether or not the plan would say that the benchmark applies."""
+@cache
+def _pool():
+    """One for all tests, since each new one would import torch again."""
+    pool = WorkerPool()
+    atexit.register(pool.close)
+    return pool
+
+
+def measured(benchmark, **settings):
+    """On this machine's GPUs, whether or not the plan would say that the benchmark applies.
+
+    It gets new processes, which end with it.
+    """
+    inventory = take_inventory(_pool())
     placement = Placement(
         inventory, inventory.devices, inventory.devices[0], {**benchmark.settings, **settings}, {}
     )
-    with closing(WorkerPool()) as pool:
-        return pool.measure(make_task(benchmark, placement, deadline))
-
-
-def this_machine():
-    with closing(WorkerPool()) as pool:
-        return take_inventory(pool)
+    return _pool().measure(make_task(replace(benchmark, process=Process.FRESH), placement, 300))
 
 
 def on_gpus(key, **settings):
-    return measured(declared(key), this_machine(), **settings)
+    return measured(declared(key), **settings)

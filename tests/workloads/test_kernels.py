@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 import torch
-from local_run import declared, job_for, measured, on_gpus, run_here, this_machine
+from local_run import declared, job_for, measured, on_gpus, run_here
 from simulated import faulty_sm
 from support import TESTS
 
@@ -192,5 +192,5 @@ def test_all_sms_of_a_real_gpu_take_part_and_agree():
 @pytest.mark.parametrize("unit", sm_vote.UNITS, ids=lambda unit: unit.name)
 def test_a_fault_on_one_sm_of_a_real_gpu_is_named(unit):
     benchmark = replace(declared("silent-corruption"), work=faulty_sm.vote_with_a_fault, settings={})
-    evidence = measured(benchmark, this_machine(), unit=unit.name, sm=17).details["wrong_result"]
+    evidence = measured(benchmark, unit=unit.name, sm=17).details["wrong_result"]
     assert (evidence["sms"], evidence["unit"]) == ([17], unit.words)
