@@ -192,6 +192,9 @@ class Benchmark:
     """Tells apart the benchmarks of one name, each of which is an item of its own."""
     work: Callable[..., None]
     """Called in a child process with a ``Run`` and the settings."""
+    start_up: Callable[..., None] | None = None
+    """For work on the whole node: its slow and untimed beginning, such as connecting the ranks. Those of a run are
+    called all at once, each like ``work`` and in its processes. The work must also do without."""
     subject: Subject
     metrics: Sequence[Metric] | Callable[[Placement], Iterable[Metric]]
     method: str = ""

@@ -40,6 +40,8 @@ class Task:
     limits: Mapping[str, set[float]] = field(default_factory=dict)
     again: frozenset[str] = frozenset()
     """If the task is a second reading, the metrics to read again. Such a task has the node to itself."""
+    starts: Task | None = None
+    """If the task is only the ``start_up`` of another, that one."""
 
     @cached_property
     def key(self) -> TaskKey:

@@ -22,7 +22,7 @@ from pytest_gpuaccept.measure.plan import Task
 from pytest_gpuaccept.measure.run import Job
 from pytest_gpuaccept.measure.telemetry import Telemetry
 from pytest_gpuaccept.model.findings import SETUP
-from pytest_gpuaccept.model.metrics import Fault, Measurement, Reading, is_finite
+from pytest_gpuaccept.model.metrics import Fault, Measurement, Reading, TaskKey, is_finite
 
 T = TypeVar("T")
 
@@ -45,6 +45,8 @@ class WorkerPool:
         self._warm: dict[str, Child] = {}
         self._wedged: dict[str, str] = {}
         self._group: Group | None = None
+        self._ahead: dict[TaskKey, tuple[dict[str, Child], Group | None]] = {}
+        """Fresh processes that have done a task's start-up beside the warm ones, and wait for its work."""
         self._telemetry = Telemetry(lambda: self._spawn(Process.LIGHT))
         self._loading: set[Child] = set()
         self._aborted = False
@@ -91,6 +93,34 @@ class WorkerPool:
             if child.stop() is None:
                 self._wedged[label] = f"process {child.pid} on {label} cannot be killed; the driver is wedged"
 
+    def _refuse_wedged(self, task: Task) -> None:
+        for label in (*task.members, *_also_opened(task)):
+            if label in self._wedged:
+                raise ChildLost(self._wedged[label])
+
+    def _drop_ahead(self, keys: Iterable[TaskKey]) -> None:
+        for key in list(keys):
+            children, group = self._ahead.pop(key, ({}, None))
+            self._stop(children)
+            if group:
+                group.close()
+
+    def _processes(self, task: Task) -> tuple[dict[str, Child], Group | None]:
+        """The children for a task, and their group if they are ranks."""
+        process, ranks = task.benchmark.process, task.benchmark.scope is Scope.GROUP
+        if task.starts and process is Process.FRESH:
+            self._refuse_wedged(task)
+            children = {label: self._spawn(process, task.benchmark.imports) for label in task.members}
+            self._ahead[task.key] = children, Group([c.pid for c in children.values()]) if ranks else None
+        if task.key in self._ahead:
+            return self._ahead[task.key]
+        if not task.starts:  # other work may need all of a GPU's memory
+            self._drop_ahead(self._ahead)
+        children = self._acquire(task)
+        if ranks:
+            self._group = self._group or Group([child.pid for child in children.values()])
+        return children, self._group if ranks else None
+
     def _acquire(self, task: Task) -> dict[str, Child]:
         """A child for each of the task's members, by label."""
         process, labels = task.benchmark.process, task.members
@@ -108,9 +138,7 @@ class WorkerPool:
         evicted = {label: child for label in _also_opened(task) if (child := self._warm.pop(label, None))}
         self._stop({**evicted, **{label: kept.pop(label) for label in stale}})
         self._warm.update(kept)
-        for label in (*labels, *_also_opened(task)):
-            if label in self._wedged:
-                raise ChildLost(self._wedged[label])
+        self._refuse_wedged(task)
         return {
             label: self._warm.pop(label) if label in kept else self._spawn(process, task.benchmark.imports)
             for label in labels
@@ -153,20 +181,18 @@ class WorkerPool:
 
     def _measure(self, task: Task) -> Measurement:
         try:
-            children = self._acquire(task)
+            children, group = self._processes(task)
         except ChildLost as loss:
             wedged = not self._wedged.keys().isdisjoint([*task.members, *_also_opened(task)])
             return Measurement(fault=Fault(str(loss), code="gpu_lost" if wedged else ""))
-        benchmark, group = task.benchmark, None
+        benchmark = task.benchmark
         if benchmark.stage is not Stage.AFTER:
             self._loading.update(children.values())
-        if benchmark.scope is Scope.GROUP:
-            group = self._group = self._group or Group([child.pid for child in children.values()])
         policies = {metric.name: metric.timing.policy for metric in task.declared if metric.timing}
         for rank, child in enumerate(children.values()):
             job = Job(
                 benchmark.key,
-                portable_work(benchmark),
+                benchmark.start_up if task.starts and benchmark.start_up else portable_work(benchmark),
                 task.placement,
                 benchmark.process,
                 None,
@@ -175,6 +201,7 @@ class WorkerPool:
                 devices=task.devices,
                 stage=benchmark.stage,
                 deadline=task.deadline,
+                starting=bool(task.starts),
             )
             if benchmark.stage is Stage.AFTER:
                 counters = self.counters.get(f"{benchmark.name} {task.target}", {})
@@ -197,9 +224,9 @@ class WorkerPool:
             self.counters[key] = {n: min(v, read.get(n, v)) for n, v in self.counters.get(key, read).items()}
         if measurement.fault and not measurement.readings and task in self._early:
             measurement = replace(self.so_far(task, measurement.fault), seconds=measurement.seconds)
-        if measurement.fault or benchmark.process is not Process.WARM:
+        if measurement.fault or not (task.starts or benchmark.process is Process.WARM):
             self._stop(children)
-        else:
+        elif benchmark.process is Process.WARM:
             self._warm.update(children)
         if fault := measurement.fault:
             measurement.details["output"] = children.get(
@@ -211,6 +238,8 @@ class WorkerPool:
             for label in children.keys() & self._wedged.keys():
                 fault.reason += f"; {self._wedged[label]}"
                 fault.code = fault.code if fault.corruption else "gpu_lost"
+        if fault or not task.starts:
+            self._drop_ahead([task.key])
         return measurement
 
     def abort_load(self) -> None:
@@ -228,6 +257,7 @@ class WorkerPool:
             fork_servers, self._fork_servers = self._fork_servers, {}
         for fork_server in fork_servers.values():
             fork_server.close()
+        self._drop_ahead(self._ahead)
         if self._group:
             self._group.close()
 

@@ -51,6 +51,8 @@ class Job:
     """The devices that the task runs on."""
     stage: Stage = Stage.LOAD
     deadline: float = 120.0
+    starting: bool = False
+    """Whether the work is only the benchmark's ``start_up``, which reports nothing."""
 
 
 class Run:
