@@ -86,7 +86,8 @@ class Model:
         shares, rows = self.shares(), defaultdict(list)
         for task in self.spans:
             loads = task.benchmark.stage is Stage.LOAD
-            rows[task.benchmark.key if loads else "health checks"].append(task)
+            name = f"start-up of {task.benchmark.key}" if task.starts else task.benchmark.key
+            rows[name if loads else "health checks"].append(task)
         yield ["seconds", "tasks", "of the run", "one task", "its set-up", "least"]
         yield ["waiting for start-up", "", f"{shares[None]:.1f}", "", "", ""]
         for name, tasks in rows.items():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from pytest_gpuaccept.catalog.timing import BLOCK_SECONDS, BRIEF, START_SECONDS, Timing
 from pytest_gpuaccept.measure.plan import Task
-from pytest_gpuaccept.measure.scheduler import Queue
+from pytest_gpuaccept.measure.scheduler import Queue, with_start_ups
 from pytest_gpuaccept.model.metrics import Better, Expected
 from pytest_gpuaccept.rules.baseline import Baseline
 
@@ -71,7 +71,8 @@ def from_the_start(
     tasks: Iterable[Task], seconds: Callable[[Task], float]
 ) -> dict[Task, tuple[float, float]]:
     """The spans of a whole run. Work that needs no torch goes on while torch is imported."""
-    return spans((task for task in tasks if not task.skip), seconds, _LIGHT_START_SECONDS, START_SECONDS)
+    running = with_start_ups([task for task in tasks if not task.skip])
+    return spans(running, seconds, _LIGHT_START_SECONDS, START_SECONDS)
 
 
 def _end(found: Mapping[Task, tuple[float, float]]) -> float:

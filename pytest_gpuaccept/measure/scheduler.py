@@ -7,12 +7,14 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from pytest_gpuaccept.catalog.benchmark import Scope, Shared, Stage
+from pytest_gpuaccept.catalog.benchmark import Process, Scope, Shared, Stage
 from pytest_gpuaccept.catalog.timing import START_SECONDS
 from pytest_gpuaccept.measure.interruption import interruption
 from pytest_gpuaccept.measure.plan import Task
 from pytest_gpuaccept.measure.run import first_line
+from pytest_gpuaccept.model.findings import SETUP
 from pytest_gpuaccept.model.metrics import NODE, Fault, Measurement, TaskKey
 
 _WAKE_SECONDS = 0.1
@@ -39,6 +41,22 @@ def claims(task: Task) -> frozenset[object]:
         home = (placement.port or placement.device).numa_node
         return frozenset({task.target, *(links if home is None else {home})})
     return frozenset({task.target})
+
+
+def with_start_ups(tasks: list[Task]) -> list[Task]:
+    """The tasks, with the start-ups of those that have one split off, so that they can run side by side.
+
+    Work in fresh processes follows at once, since these hold some of each GPU's memory until they end.
+    """
+    slow = [task for task in tasks if task.benchmark.start_up and not task.blocked_by]
+    if len(slow) < 2:
+        return tasks
+    start_ups, started = [], []
+    for task in sorted(slow, key=lambda task: task.benchmark.process is Process.WARM):
+        started.append(replace(task, benchmark=replace(task.benchmark, setup_seconds=0)))
+        start_ups.append(replace(task, declared=[], metrics={}, starts=started[-1]))
+    first = tasks.index(slow[0])
+    return [*tasks[:first], *start_ups, *started, *(task for task in tasks[first:] if task not in slow)]
 
 
 def _turn(task: Task) -> int:
@@ -71,7 +89,7 @@ class Queue:
         for task, wanted in sorted(self.waiting.items(), key=lambda item: _turn(item[0])):
             if task.benchmark.stage != stage or (task.benchmark.phase and task.benchmark.key != phase):
                 continue
-            if taken.isdisjoint(wanted):
+            if taken.isdisjoint(wanted) or all(each.starts for each in (task, *self.running)):
                 self.running[task] = self.waiting.pop(task)
                 taken |= wanted
                 started.append(task)
@@ -108,13 +126,16 @@ class Scheduler:
 
     def submit(self, tasks: Iterable[Task]) -> None:
         with interruption, self._changed:
+            new = []
             for task in tasks:
                 # A health check that follows the load runs again if more load was submitted after it.
                 anew = task.benchmark.stage is Stage.AFTER and task.key in self._done
                 if (anew or task.key not in self._submitted) and not self._closed:
                     self._submitted.add(task.key)
                     self._done.discard(task.key)
-                    self._queue.add(task)
+                    new.append(task)
+            for task in with_start_ups(new):
+                self._queue.add(task)
             self._advance()
 
     def _advance(self) -> None:
@@ -136,14 +157,22 @@ class Scheduler:
                 return
             if task.benchmark.process.uses_torch:
                 self._torch_ready = 0
-            self._done.add(task.key)
             try:
-                for again in self._store(task, measurement):
-                    self._done.discard(again.key)
-                    self._queue.add(again)
+                if not task.starts:
+                    self._end(task, measurement)
+                # A GPU may admit only one process. The task then starts by itself, and meets any lasting fault again.
+                elif measurement.fault and measurement.fault.category != SETUP:
+                    self._queue.waiting.pop(task.starts, None)
+                    self._end(task.starts, measurement)
             finally:
                 self._queue.finish(task)
                 self._advance()
+
+    def _end(self, task: Task, measurement: Measurement) -> None:
+        self._done.add(task.key)
+        for again in self._store(task, measurement):
+            self._done.discard(again.key)
+            self._queue.add(again)
 
     def wait(self, keys: Iterable[TaskKey] | None = None, seconds: float | None = None) -> None:
         """Wait until those of ``keys`` that were submitted are done. Without keys, wait for all tasks."""

@@ -172,6 +172,16 @@ def over_infiniband(run: GroupRun, smallest: int, largest: int, gpudirect: bool)
         sweep("allreduce", run, smallest, largest)
 
 
+def connect(run: GroupRun, **settings: object) -> None:
+    """NCCL connects the ranks at their first collective."""
+    run.largest(0.0)
+
+
+def connect_over_infiniband(run: GroupRun, gpudirect: bool, **settings: object) -> None:
+    with through_ports(run, gpudirect):
+        connect(run)
+
+
 def _unavailable(operation: str, placement: Placement) -> str | None:
     if operation != "allreduce" and not placement.device.is_gpu and placement.inventory.torch_before((2, 8)):
         return "gloo has this collective from torch 2.8"
@@ -196,6 +206,7 @@ for _operation in _BUFFERS:
             name="nccl-bw",
             case=_operation,
             work=partial(over_links, _operation),
+            start_up=connect if _all else None,
             subject=Subject.NETWORK,
             scope=Scope.GROUP,
             # An all-to-all connects every pair of ranks, with gigabytes of buffers that stay until the group ends.
@@ -220,6 +231,7 @@ declare(
     Benchmark(
         name="nccl-bw:ib",
         work=over_infiniband,
+        start_up=connect_over_infiniband,
         subject=Subject.NETWORK,
         scope=Scope.GROUP,
         process=Process.FRESH,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,13 @@ def _peers(placement: Placement, source: Device) -> list[Device]:
         for n, peer in enumerate(placement.ranks)
         if 0 < min((n - place) % count, (place - n) % count) <= 4
     ]
+
+
+def open_devices(run: TorchRun, size: int) -> None:
+    from pytest_gpuaccept.measure.torch_run import open_device
+
+    for device in run.placement.devices:
+        open_device(replace(run.placement, device=device))
 
 
 def peer_copies(run: TorchRun, size: int) -> None:
@@ -91,6 +99,7 @@ declare(
     Benchmark(
         name="gpu-p2p-bw",
         work=peer_copies,
+        start_up=open_devices,
         subject=Subject.NETWORK,
         scope=Scope.NODE,
         process=Process.FRESH,

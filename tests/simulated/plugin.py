@@ -66,6 +66,8 @@ def healthy(family, metric, placement, stated):
 def simulate(job, really):
     """Make up a workload's readings, and misbehave as ``Node.during`` has scripted."""
     node, placement = Node(os.environ["SIMULATED_NODE"]), job.placement
+    if job.starting:
+        return Measurement()
     if not (benchmark := SHIPPED.get(job.benchmark)):  # a site's own
         return really(job)
     target, rank = make_task(benchmark, placement, 0).target, job.rank_info.rank if job.rank_info else 0

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from local_run import declared, job_for
-from simulated.leftovers import Occupancy
+from simulated.leftovers import Occupancy, Starting
 from support import alive
 
 from pytest_gpuaccept.catalog.benchmark import Placement
@@ -15,7 +15,10 @@ from pytest_gpuaccept.catalog.registry import benchmarks
 from pytest_gpuaccept.hardware.discovery import discover_cpu
 from pytest_gpuaccept.measure.plan import make_task
 from pytest_gpuaccept.measure.pool import WorkerPool
+from pytest_gpuaccept.measure.scheduler import Scheduler
 from pytest_gpuaccept.measure.torch_run import TorchRun
+from pytest_gpuaccept.model.findings import SETUP
+from pytest_gpuaccept.model.metrics import Fault
 
 
 def task_on(count, benchmark, index=0):
@@ -39,6 +42,44 @@ def test_the_all_to_all_runs_after_the_models_in_their_processes_and_ends_them(t
         for key in ("nccl-bw/allreduce", "nccl-bw/alltoall"):
             assert pool.measure(task_on(2, declared(key))).fault is None
         assert [alive(worker.name) for worker in tmp_path.iterdir()] == [False, False]
+
+
+LINKS, PEERS, RDMA = "nccl-bw/allreduce", "gpu-p2p-bw", "nccl-bw:ib"
+
+
+def started_together(folder, faults):
+    """The measurements of the three benchmarks that have a start-up, in the order in which they came."""
+    stored = []
+    with closing(WorkerPool(machine=Starting(folder, 5, faults))) as pool:
+        scheduler = Scheduler(
+            pool.measure, lambda task, done: stored.append((task.key.benchmark, done)) or ()
+        )
+        scheduler.submit(task_on(2, declared(key)) for key in (LINKS, PEERS, RDMA))
+        scheduler.wait()
+    assert len(stored) == 3
+    return dict(stored)
+
+
+def test_start_ups_run_at_once_and_each_task_goes_on_in_the_same_processes(tmp_path):
+    measurements = started_together(tmp_path, {})
+    assert list(measurements) == [PEERS, RDMA, LINKS]
+    assert [(each.fault, each.details["started"]) for each in measurements.values()] == [(None, True)] * 3
+    assert measurements[LINKS].details["others"] == 2  # its own two ranks
+
+
+def test_a_start_up_that_crashes_fails_its_task_and_no_other(tmp_path):
+    measurements = started_together(tmp_path, {PEERS: Fault("it crashed")})
+    assert {key: each.fault and each.fault.reason for key, each in measurements.items()} == {
+        PEERS: "it crashed",
+        RDMA: None,
+        LINKS: None,
+    }
+
+
+def test_where_a_gpu_admits_one_process_each_task_starts_by_itself(tmp_path):
+    measurements = started_together(tmp_path, {PEERS: Fault("the GPU is busy", SETUP)})
+    assert [(each.fault, each.details["started"]) for each in measurements.values()] == [(None, False)] * 3
+    assert measurements[PEERS].details["others"] == 0
 
 
 @pytest.mark.parametrize(("kind", "asked"), [("rocm", True), ("cuda", False)])
