@@ -16,13 +16,14 @@ import os
 import random
 from collections import Counter, defaultdict
 from contextlib import closing
+from functools import cache, partial
 from itertools import pairwise
 from statistics import mean
 
 from simulation import DATA, scratch
 
 from pytest_gpuaccept.catalog.benchmark import Level, Stage
-from pytest_gpuaccept.catalog.timing import BLOCK_SECONDS, before_sampling
+from pytest_gpuaccept.catalog.timing import BLOCK_SECONDS, START_SECONDS, before_sampling
 from pytest_gpuaccept.measure import forecast
 from pytest_gpuaccept.measure.sampling import collect
 from pytest_gpuaccept.model.names import without_rank
@@ -99,6 +100,15 @@ class Model:
             )
             yield [name, str(len(tasks)), *(f"{figure:.1f}" for figure in figures)]
 
+    def bar_error(self):
+        """The most by which the progress bar's whole time is off, as a share, whenever a task begins."""
+        expected, totals = cache(partial(forecast.expected_seconds, baseline=self._baseline)), []
+        for now in {begins for begins, _ in self.spans.values() if begins >= START_SECONDS}:
+            waiting = [task for task, (begins, _) in self.spans.items() if begins > now]
+            running = {task: now - span[0] for task, span in self.spans.items() if span[0] <= now < span[1]}
+            totals.append(now + forecast.remaining(waiting, running, expected))
+        return max(abs(total / self.total - 1) for total in totals)
+
     def without_setup(self):
         """The whole run, in the same schedule, if it were only the least of the timed evidence."""
         return forecast.remaining(self.spans, {}, self.least)
@@ -112,5 +122,6 @@ if __name__ == "__main__":
             print("", *columns(list(model.table())), sep="\n")
             print(
                 f"{level}: {model.total:.0f} s modelled (target {target} s), of which the timed evidence needs"
-                f" {model.without_setup():.0f} s; `gpuaccept list` says {model.listed:.0f} s"
+                f" {model.without_setup():.0f} s; `gpuaccept list` says {model.listed:.0f} s,"
+                f" and the progress bar is off by {model.bar_error():.0%} at most"
             )
