@@ -112,7 +112,8 @@ def integrity(run: TorchRun, safety_fraction: float, budget_gib: float) -> None:
         return words.random_(-(2**63), None, generator=generator.manual_seed(index))
 
     def constant(value: int) -> Callable[[int], Tensor]:
-        return lambda index: words.fill_(value)
+        word = words.new_full((1,), value)
+        return lambda index: word.expand_as(words)
 
     for name, pattern in [("address", address), ("random", random)]:
         memory.sweep(name, None, pattern)
