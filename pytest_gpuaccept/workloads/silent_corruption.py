@@ -130,8 +130,9 @@ declare(
         on_cpu={"size": 256, "repeats": 4, "steps": 3},
         method="Seeded products in FP32, FP16 and BF16, and seeded training steps, repeated and compared bit for bit."
         " A digest of each result goes to a vote among the node's devices. Products of whole numbers are checked"
-        " against the host's answer.",
-        finds="A unit that sometimes, or always, computes wrongly without any error",
+        " against the host's answer. First, the SMs of an NVIDIA GPU all run the same work on each of their units,"
+        " and vote.",
+        finds="A unit that sometimes, or always, computes wrongly without any error, and the SM that has it",
     )
 )
 declare(
@@ -146,7 +147,8 @@ declare(
         on_cpu={"size": CPU_SIZE, "repeats": 2},
         method="Seeded products in every precision and three ranges of magnitude, attention, normalisation, softmax,"
         " reductions, gathers and scatters. Each is repeated and compared bit for bit, and has a digest of its own for"
-        " the vote. Work on whole numbers is checked against the host's answer.",
+        " the vote. Work on whole numbers is checked against the host's answer, and a sample of each other result"
+        " against the host's float64.",
         finds="A unit that computes wrongly in only one operation, precision or range of magnitude",
     )
 )
