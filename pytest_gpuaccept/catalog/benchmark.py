@@ -64,6 +64,7 @@ class Process(Enum):
 
     LIGHT = "a new process without torch"
     WARM = "the device's long-lived process"
+    LAST = "the long-lived process, which is ended afterwards"
     FRESH = "a new process, in place of the long-lived one"
     FORKING = "the same, but the device is not opened, so the work may fork"
     PROGRAM = (
@@ -191,6 +192,9 @@ class Benchmark:
     """Tells apart the benchmarks of one name, each of which is an item of its own."""
     work: Callable[..., None]
     """Called in a child process with a ``Run`` and the settings."""
+    start_up: Callable[..., None] | None = None
+    """For work on the whole node: its slow and untimed beginning, such as connecting the ranks. Those of a run are
+    called all at once, each like ``work`` and in its processes. The work must also do without."""
     subject: Subject
     metrics: Sequence[Metric] | Callable[[Placement], Iterable[Metric]]
     method: str = ""

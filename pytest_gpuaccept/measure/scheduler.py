@@ -7,11 +7,14 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from pytest_gpuaccept.catalog.benchmark import Scope, Shared, Stage
+from pytest_gpuaccept.catalog.benchmark import Process, Scope, Shared, Stage
+from pytest_gpuaccept.catalog.timing import START_SECONDS
 from pytest_gpuaccept.measure.interruption import interruption
 from pytest_gpuaccept.measure.plan import Task
 from pytest_gpuaccept.measure.run import first_line
+from pytest_gpuaccept.model.findings import SETUP
 from pytest_gpuaccept.model.metrics import NODE, Fault, Measurement, TaskKey
 
 _WAKE_SECONDS = 0.1
@@ -40,6 +43,32 @@ def claims(task: Task) -> frozenset[object]:
     return frozenset({task.target})
 
 
+def with_start_ups(tasks: list[Task]) -> list[Task]:
+    """The tasks, with the start-ups of those that have one split off, so that they can run side by side.
+
+    Work in fresh processes follows at once, since these hold some of each GPU's memory until they end.
+    """
+    slow = [task for task in tasks if task.benchmark.start_up and not task.blocked_by]
+    if len(slow) < 2:
+        return tasks
+    start_ups, started = [], []
+    for task in sorted(slow, key=lambda task: task.benchmark.process is Process.WARM):
+        started.append(replace(task, benchmark=replace(task.benchmark, setup_seconds=0)))
+        start_ups.append(replace(task, declared=[], metrics={}, starts=started[-1]))
+    first = tasks.index(slow[0])
+    return [*tasks[:first], *start_ups, *started, *(task for task in tasks[first:] if task not in slow)]
+
+
+def _turn(task: Task) -> int:
+    """Lower goes first, and equals go in the order in which they came."""
+    benchmark = task.benchmark
+    if task.again:
+        return 0
+    if benchmark.scope in (Scope.NUMA, Scope.PORT) and not benchmark.process.uses_torch:
+        return 1  # it can run while torch is imported
+    return 2
+
+
 class Queue:
     """The waiting and running tasks, with their claims. It has no threads or clocks, so the forecast uses it too."""
 
@@ -48,8 +77,7 @@ class Queue:
         self.running: dict[Task, frozenset[object]] = {}
 
     def add(self, task: Task) -> None:
-        added = {task: claims(task)}
-        self.waiting = {**added, **self.waiting} if task.again else {**self.waiting, **added}
+        self.waiting[task] = claims(task)
 
     def start(self) -> list[Task]:
         """Move to ``running`` all that can start now, earliest first."""
@@ -57,16 +85,20 @@ class Queue:
         stage = min((task.benchmark.stage for task in (*self.waiting, *self.running)), default=None)
         # A phase starts on all devices together, once the one before it has ended on all.
         phase = next((t.benchmark.key for t in (*self.running, *self.waiting) if t.benchmark.phase), None)
-        started = []
-        for task, wanted in list(self.waiting.items()):
+        started, next_in_turn = [], True
+        for task, wanted in sorted(self.waiting.items(), key=lambda item: _turn(item[0])):
             if task.benchmark.stage != stage or (task.benchmark.phase and task.benchmark.key != phase):
                 continue
-            if taken.isdisjoint(wanted):
+            if taken.isdisjoint(wanted) or all(each.starts for each in (task, *self.running)):
                 self.running[task] = self.waiting.pop(task)
                 taken |= wanted
                 started.append(task)
             elif NODE in wanted:  # or later tasks would keep the node busy, and evict the warm processes
                 break
+            elif next_in_turn and Shared.ALL_HOST_LINKS in task.benchmark.alone_on:
+                # These run one at a time, so the next one's device must be free when its turn comes.
+                taken.add(task.target)
+                next_in_turn = False
         return started
 
     def finish(self, task: Task) -> None:
@@ -88,22 +120,28 @@ class Scheduler:
         self._submitted: set[TaskKey] = set()
         self._done: set[TaskKey] = set()
         self._began: dict[Task, float] = {}
+        self._torch_ready = time.monotonic() + START_SECONDS
+        """When work with torch is expected to begin. The first such task to end shows that it has."""
         self._closed = False
 
     def submit(self, tasks: Iterable[Task]) -> None:
         with interruption, self._changed:
+            new = []
             for task in tasks:
                 # A health check that follows the load runs again if more load was submitted after it.
                 anew = task.benchmark.stage is Stage.AFTER and task.key in self._done
                 if (anew or task.key not in self._submitted) and not self._closed:
                     self._submitted.add(task.key)
                     self._done.discard(task.key)
-                    self._queue.add(task)
+                    new.append(task)
+            for task in with_start_ups(new):
+                self._queue.add(task)
             self._advance()
 
     def _advance(self) -> None:
         for task in self._queue.start():
-            self._began[task] = time.monotonic()
+            ready = self._torch_ready if task.benchmark.process.uses_torch else 0
+            self._began[task] = max(time.monotonic(), ready)
             threading.Thread(target=self._run, args=(task,), name=str(task.key), daemon=True).start()
         self._changed.notify_all()
 
@@ -117,14 +155,24 @@ class Scheduler:
         with self._changed:
             if self._closed:
                 return
-            self._done.add(task.key)
+            if task.benchmark.process.uses_torch:
+                self._torch_ready = 0
             try:
-                for again in self._store(task, measurement):
-                    self._done.discard(again.key)
-                    self._queue.add(again)
+                if not task.starts:
+                    self._end(task, measurement)
+                # A GPU may admit only one process. The task then starts by itself, and meets any lasting fault again.
+                elif measurement.fault and measurement.fault.category != SETUP:
+                    self._queue.waiting.pop(task.starts, None)
+                    self._end(task.starts, measurement)
             finally:
                 self._queue.finish(task)
                 self._advance()
+
+    def _end(self, task: Task, measurement: Measurement) -> None:
+        self._done.add(task.key)
+        for again in self._store(task, measurement):
+            self._done.discard(again.key)
+            self._queue.add(again)
 
     def wait(self, keys: Iterable[TaskKey] | None = None, seconds: float | None = None) -> None:
         """Wait until those of ``keys`` that were submitted are done. Without keys, wait for all tasks."""
@@ -145,7 +193,10 @@ class Scheduler:
             self._advance()
 
     def progress(self) -> tuple[list[Task], dict[Task, float]]:
-        """The tasks that wait, and for how many seconds each of the others has been running."""
+        """The tasks that wait, and for how many seconds each of the others has been running.
+
+        That is negative for a task that is expected to wait so much longer for torch.
+        """
         with self._changed:
             return list(self._queue.waiting), {
                 task: time.monotonic() - self._began[task] for task in self._queue.running

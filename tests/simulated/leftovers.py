@@ -1,15 +1,11 @@
 """Workers that tell what earlier work has left behind."""
 
-import gc
 import os
-import weakref
-from unittest import mock
 
-from support import alive
+from support import alive, eventually
 
 from pytest_gpuaccept import Machine
 from pytest_gpuaccept.model.metrics import Measurement, Reading
-from pytest_gpuaccept.workloads.collectives import sweep
 
 
 class Occupancy(Machine):
@@ -30,19 +26,19 @@ class Occupancy(Machine):
         return Measurement({metric.name: Reading(1) for metric in metrics}, details={"others": others})
 
 
-def all_to_all_watched(run, **settings):
-    import torch.distributed as dist
+class Starting(Occupancy):
+    """No start-up ends before all ``count`` of their processes have begun. Those in ``faults`` then fail."""
 
-    real, groups, default = dist.all_to_all_single, {}, False
+    def __init__(self, folder, count, faults):
+        self.folder, self.count, self.faults = folder, count, faults
 
-    def all_to_all(target, source, group):
-        nonlocal default
-        default |= group in (None, dist.group.WORLD)
-        groups[id(group)] = weakref.ref(group)
-        real(target, source, group=group)
-
-    with mock.patch.object(dist, "all_to_all_single", all_to_all):
-        sweep("alltoall", run, **settings)
-    gc.collect()
-    left = sum(group() is not None for group in groups.values())
-    run.details["groups"] = {"used": len(groups), "default": default, "left": left}
+    def perform(self, job):
+        own = self.folder / str(os.getpid())
+        if job.starting:
+            own.write_text(job.benchmark)
+            assert eventually(lambda: len(list(self.folder.iterdir())) == self.count)
+            return Measurement(fault=self.faults.get(job.benchmark))
+        started = own.exists() and own.read_text() == job.benchmark
+        measurement = super().perform(job)
+        measurement.details["started"] = started
+        return measurement
