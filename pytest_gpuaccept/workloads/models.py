@@ -76,20 +76,13 @@ def train(
     torch.backends.cudnn.benchmark = autotune
     torch.manual_seed(run.rank)
     training = Training(name, getattr(torch, precision), run.device, batch, length, shrink)
-    steptime = f"steptime_train_{precision}"
-    computetime = f"computetime_train_{precision}:{run.placement.device.index}"
-    figures = {
-        f"throughput_train_{precision}": lambda seconds: batch / seconds,
-        steptime: lambda seconds: seconds * 1e3,
-    }
-    if run.size == 1:  # it has no communication, so the same samples serve
-        figures[computetime] = figures[steptime]
-    else:  # first alone: under DDP every rank waits for the slowest, and they all look the same
-        with run.alone():
-            run.milliseconds(computetime, training.step)
+    # First alone. Under DDP every rank waits for the slowest, and they all look the same.
+    with run.alone():
+        run.milliseconds(f"computetime_train_{precision}:{run.placement.device.index}", training.step)
     run.largest(0.0)
     training.network = torch.nn.parallel.DistributedDataParallel(training.network)
-    run.time(training.step, figures)
+    figures = {"throughput": lambda seconds: batch / seconds, "steptime": lambda seconds: seconds * 1e3}
+    run.time(training.step, {f"{name}_train_{precision}": convert for name, convert in figures.items()})
 
     loss, norm = training.loss.item(), training.gradient_norm()
     if not (math.isfinite(loss) and 0 < norm < math.inf):
@@ -101,8 +94,9 @@ def train(
 
 
 def _metrics(name: str, precision: str, placement: Placement) -> Iterator[Metric]:
-    times = 2 if len(placement.ranks) > 1 else 1  # alone, then under DDP
-    timing = Timing(lambda rate: placement.settings["batch"] / rate, times=times, long=True)
+    timing = Timing(
+        lambda rate: placement.settings["batch"] / rate, times=2, long=True
+    )  # alone, then under DDP
     training = f"{name} {precision} training"
     yield Metric(f"steptime_train_{precision}", "ms", LOWER, fault="slow_gpu", words=f"{training} steps")
     yield Metric(
@@ -158,8 +152,8 @@ for _name, _model in MODELS.items():
                 deadline=600,
                 method="A training step on random weights and data, under DDP. float32 allows TF32; the 16-bit"
                 " types cast the whole network. Throughput is for one device. `computetime` is each rank's step"
-                " without communication; on a lone GPU, that is the step under DDP. The loss must be finite and"
-                " the ranks' gradients must agree. cuDNN's autotuning is on, but for DenseNet.",
+                " without communication. The loss must be finite and the ranks' gradients must agree. cuDNN's"
+                " autotuning is on, but for DenseNet.",
                 finds="What only a real job shows; `computetime` names the slow device",
             )
         )

@@ -299,8 +299,8 @@ def test_pulses_fill_the_first_half_of_each_period_of_the_hosts_clock(key, clock
 def on_three_ranks():
     """Returns the figures and the charged functions' shapes. Costs are those of rank 1, the slowest."""
 
-    def on_three_ranks(benchmark, costs, count=3, **settings):
-        placement = replace(on_cpus(benchmark.key, count=count, **settings), numa=None)
+    def on_three_ranks(benchmark, costs, **settings):
+        placement = replace(on_cpus(benchmark.key, count=3, **settings), numa=None)
         # One group serves every test, so a benchmark that wants fresh processes does not get them.
         timed = replace(benchmark, work=partial(on_rank, benchmark.work, costs), process=Process.WARM)
         task = make_task(replace(timed, imports=("torch._dynamo",)), placement, 120)
@@ -411,20 +411,6 @@ def test_training_throughput_is_one_devices_samples_in_the_slowest_ranks_step(ke
         }
     )
     assert shapes[loss] == {SCORES[key]}
-
-
-def test_a_lone_device_trains_only_under_ddp(on_three_ranks, monkeypatch):
-    monkeypatch.setattr("pytest_gpuaccept.catalog.benchmark.split_cpu", lambda device, parts: (device,))
-    costs = {"torch.nn.functional.cross_entropy": 40, "torch.nn.parallel.DistributedDataParallel.forward": 20}
-    bert = declared("bert_models/pytorch-bert-base/float32")
-    values, _ = on_three_ranks(bert, costs, count=1, batch=3, length=32, shrink=64)
-    assert values == pytest.approx(
-        {
-            "steptime_train_float32 in ms": 30,  # rank 0 takes half of each cost
-            "throughput_train_float32 in samples/s": 100,
-            "computetime_train_float32:0 in ms": 30,
-        }
-    )
 
 
 # Other programs, which keep their own time
