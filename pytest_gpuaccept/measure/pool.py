@@ -23,6 +23,7 @@ from pytest_gpuaccept.measure.run import Job
 from pytest_gpuaccept.measure.telemetry import Telemetry
 from pytest_gpuaccept.model.findings import SETUP
 from pytest_gpuaccept.model.metrics import Fault, Measurement, Reading, TaskKey, is_finite
+from pytest_gpuaccept.model.names import without_rank
 
 T = TypeVar("T")
 
@@ -188,7 +189,10 @@ class WorkerPool:
         benchmark = task.benchmark
         if benchmark.stage is not Stage.AFTER:
             self._loading.update(children.values())
-        policies = {metric.name: metric.timing.policy for metric in task.declared if metric.timing}
+        # Without the rank: ranks that sampled by different policies would wait for each other for ever.
+        policies = {
+            without_rank(metric.name): metric.timing.policy for metric in task.declared if metric.timing
+        }
         for rank, child in enumerate(children.values()):
             job = Job(
                 benchmark.key,

@@ -130,7 +130,7 @@ class Run:
                 for limit in self.job.limits.get(without_rank(name), ())
             )
 
-        policy = self.job.policies.get(first, USUAL) if self.placement.device.is_gpu else BRIEF
+        policy = self.job.policies.get(without_rank(first), USUAL) if self.placement.device.is_gpu else BRIEF
         watch = CoreWatch() if self.host_bound else None
         samples = collect(positive, policy, clear)
         if watch and (lost := self._time_lost(watch)):

@@ -8,7 +8,7 @@ import pytest
 from local_run import job_for
 from verdict_trials import trials
 
-from pytest_gpuaccept.catalog.timing import USUAL, Policy
+from pytest_gpuaccept.catalog.timing import BRIEF, USUAL, Policy
 from pytest_gpuaccept.measure.run import Run
 from pytest_gpuaccept.measure.sampling import collect
 
@@ -61,3 +61,13 @@ def test_a_limit_inside_the_interval_takes_more_samples():
 
 def test_verdicts_in_seeded_trials():
     assert (trials(1.0, 300)[0], trials(0.92, 300)[0]) == (0, 1)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_every_rank_samples_by_the_same_policy(rank):
+    """On a real GPU, ranks whose policies differed stopped at different counts, and hung."""
+    job = job_for("kernel-launch")
+    gpu = replace(job.placement.device, kind="cuda")
+    job = replace(job, placement=replace(job.placement, device=gpu), policies={"cost": BRIEF})
+    reading = Run(job).sample(lambda: 0.01, {f"cost:{rank}": float})
+    assert len(reading.samples) == len(collect(lambda: 0.01, BRIEF)) < USUAL.fewest
