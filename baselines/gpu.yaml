@@ -55,7 +55,8 @@ rules:
     criteria: lambda x:x<-0.1
     categories: Thermal
     metrics: burn-in/sustained_gflops
-  # No real GPU has run the phases, so their speeds and power only warn.
+  # A real H100 sustained 3% to 23% less than its short benchmarks, and drew 102% of its power limit.
+  # No node with several GPUs has run the phases, so what compares or joins GPUs only warns.
   burn_in_expected:  # against the short benchmark of the same work, with room for heat and for the checks
     function: variance
     reference: expected
@@ -63,13 +64,18 @@ rules:
     categories: Thermal
     metrics: [burn-in/sustained_gflops, 'burn-in/compute_\w+_gflops', burn-in/memory_bw]
     severity: warn
+  burn_in_loss:  # twice the H100's greatest loss
+    function: variance
+    reference: expected
+    criteria: lambda x:x<-0.46
+    categories: Thermal
+    metrics: [burn-in/sustained_gflops, 'burn-in/compute_\w+_gflops', burn-in/memory_bw]
   burn_in_floor:  # for a model with no figures, as loose as `tensor_core`
     function: variance
     reference: peak
     criteria: lambda x:x<-0.8
     categories: Thermal
     metrics: [burn-in/sustained_gflops, burn-in/memory_bw]
-    severity: warn
   burn_in_phase_siblings:
     function: variance
     reference: siblings
