@@ -4,7 +4,7 @@ python benchmarks/false_alarms.py [PASSES, by default 200]
 
 A pass runs every check once. Each cold pass has a process of its own. The hot ones run between matrix products
 at full power. All passes must give the same digests, so repeats within a pass are cut to two.
-The vote among SMs then runs five times as often by itself.
+The vote among SMs then runs five times as often by itself. On an H100, 200 cold passes alone take five minutes.
 """
 
 import multiprocessing
@@ -85,9 +85,8 @@ def report(name, work, checks, passes, passes_per_process):
     return results
 
 
-if __name__ == "__main__":
-    passes, checks = int(sys.argv[1]) if sys.argv[1:] else 200, list(jobs())
-    results = report("cold", cold, checks, passes, 1) + report("hot", hot, checks, passes, None)
+def is_wrong(results):
+    """Print what the passes so far have given."""
     faults = Counter(each.fault.reason for each in results if each.fault)
     values, used = defaultdict(set), defaultdict(float)
     for measurement in results:
@@ -99,6 +98,14 @@ if __name__ == "__main__":
     unsteady = [metric for metric, seen in values.items() if len(seen) > 1]
     print(f"faults: {dict(faults)}\ndigests: {len(values)}, of which differ between passes: {unsteady}")
     for case in sorted(used, key=used.get, reverse=True)[:5]:
-        print(f"{used[case]:6.1%} of its tolerance: {case}")
+        print(f"{used[case]:6.1%} of its tolerance: {case}", flush=True)
+    return bool(faults or unsteady)
+
+
+if __name__ == "__main__":
+    passes, checks = int(sys.argv[1]) if sys.argv[1:] else 200, list(jobs())
+    results = report("cold", cold, checks, passes, 1)
+    is_wrong(results)  # at once, in case the machine is taken away before the end
+    wrong = is_wrong(results + report("hot", hot, checks, passes, None))
     votes(checks[0], 5 * passes)
-    sys.exit(bool(faults or unsteady))
+    sys.exit(wrong)
