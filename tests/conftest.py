@@ -90,7 +90,8 @@ def shell(tmp_path, request):
     """On the simulated node if the test has one, else on this machine."""
     (tmp_path / "work").mkdir()
     node = request.getfixturevalue("bare_node") if "bare_node" in request.fixturenames else None
-    return Shell(tmp_path / "work", node, afresh=bool(request.node.get_closest_marker("end_to_end")))
+    afresh = any(map(request.node.get_closest_marker, ("end_to_end", "system")))
+    return Shell(tmp_path / "work", node, afresh)
 
 
 def pytest_itemcollected(item):
@@ -109,6 +110,7 @@ def pytest_itemcollected(item):
 def pytest_collection_finish():
     """Keep the garbage collector from walking torch and all the items again and again."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

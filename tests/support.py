@@ -32,6 +32,8 @@ _AMBIENT = (
     "CI",
     "PYTHONDONTWRITE",
 )
+# These parts of pytest work on each of a gate's hundreds of items, and take a quarter of its time.
+_LEAN = "--capture=sys -p no:logging -p no:unraisableexception -p no:threadexception -p no:faulthandler"
 
 
 class Ran:
@@ -93,8 +95,8 @@ class Ran:
 class Shell:
     """A working directory and an environment.
 
-    Without ``afresh``, ``gate``, ``gpuaccept`` and ``module`` fork from a warm Python, and a simulated node's
-    work runs in threads. That is for tests of decisions, and never for timing a command.
+    Without ``afresh``, a simulated node's work runs in threads, and ``gate``, ``gpuaccept`` and ``module`` fork
+    from a warm Python. That is for tests of decisions, and never for timing a command.
     """
 
     def __init__(self, folder, node=None, afresh=True):
@@ -114,6 +116,9 @@ class Shell:
             self.env["PYTEST_ADDOPTS"] += " -p simulated.plugin"
         self._usual = (warm_python.startup_settings(self.env), self.env["PYTEST_ADDOPTS"])
 
+    def _environment(self):
+        return self.env if self.afresh else {**self.env, "SIMULATED_INLINE": "1"}
+
     def write(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
@@ -124,7 +129,8 @@ class Shell:
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         # A shell has its background jobs ignore Ctrl-C, and that is inherited.
         output["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen(command, cwd=self.folder, env=self.env, start_new_session=True, **output)
+        env = self._environment()
+        return subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True, **output)
 
     def finish(self, process, seconds=500):
         try:
@@ -151,7 +157,7 @@ class Shell:
         # A warm Python would not pay for one test, and xdist would give its workers the wrong sys.path.
         if self.afresh or usual != self._usual or {"-n", "-p"} <= set(words):
             return self.python("-m", *words)
-        env = {**self.env, "SIMULATED_INLINE": "1"}
+        env = {**self._environment(), "PYTEST_ADDOPTS": f"{self.env['PYTEST_ADDOPTS']} {_LEAN}"}
         return Ran(warm_python.run(list(map(str, words)), self.folder, env, 500), self.folder)
 
     def offline(self, *words):
@@ -173,7 +179,7 @@ class Shell:
     def sh(self, *words):
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 300}
         done = subprocess.run(
-            words, cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, check=False, **output
+            words, cwd=self.folder, env=self._environment(), stdin=subprocess.DEVNULL, check=False, **output
         )
         return Ran(done, self.folder)
 

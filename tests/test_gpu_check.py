@@ -10,6 +10,7 @@ SCRIPT = str(ROOT / "scripts" / "gpu-check")
 LEVELS = ("health", "quick", "standard", "burn-in")
 
 
+@pytest.mark.end_to_end
 def test_every_step_runs_and_leaves_its_results_in_the_folder(shell):
     shell.env["PYTHON"] = sys.executable
     # test_real_hardware.py runs the whole of the standard level, so a part of it will do here.

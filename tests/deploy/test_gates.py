@@ -12,6 +12,8 @@ import yaml
 from simulated.node import T4
 from support import ROOT
 
+pytestmark = pytest.mark.end_to_end
+
 DEPLOY = ROOT / "deploy"
 BIN = Path(sys.executable).parent
 
@@ -83,7 +85,6 @@ def test_a_down_node_is_drained_too_and_a_prolog_keeps_the_job_off_it(tools, nod
     assert drained(tools, "GPUACCEPT_OPTIONS=--misspelt")
 
 
-@pytest.mark.end_to_end
 def test_a_driver_that_hangs_is_a_fault_within_the_time(tools, node):
     node.system(init="hang")
     ran = tools.gpuaccept("check", "--timeout=5s", "--gpu-output=m.prom")

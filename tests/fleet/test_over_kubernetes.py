@@ -71,6 +71,7 @@ def test_a_pods_refusal_is_told_whenever_the_patience_ends():
     assert with_last_line("it did not start", said) == "it did not start: pods is forbidden: exceeded quota"
 
 
+@pytest.mark.end_to_end
 def test_jobs_are_created_followed_and_deleted(fleet, shell):
     script = f'#!/bin/sh\nexec {sys.executable} {TESTS / "simulated" / "kubectl.py"} "$@"'
     (shell.folder / shell.write("bin/kubectl", script)).chmod(0o755)

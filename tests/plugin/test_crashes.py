@@ -2,7 +2,7 @@ import os
 import signal
 
 import pytest
-from support import alive, eventually
+from support import Shell, alive, eventually
 
 pytestmark = pytest.mark.end_to_end
 
@@ -13,6 +13,11 @@ QUICK = ("--gpu-baseline=a100.yaml", "--gpu-level=quick")
 def node(bare_node):
     """Four GPUs show all that is tested here, in half the time."""
     return bare_node.build(4)
+
+
+def decided(shell, *words):
+    """A gate before or after the one that is under test. It only decides, so it takes the quick way."""
+    return Shell(shell.folder, shell.node, afresh=False).gate(*words)
 
 
 def nothing_left(node):
@@ -48,7 +53,7 @@ def test_a_dead_worker_rejects_and_the_other_items_still_run(node, shell):
     assert (ran.status, ran.details) == (1, "test_memory[gpu2-mem-bw](its pytest worker died)")
     assert ran.categories == "FailedTest"
     assert nothing_left(node)
-    assert shell.gate(*QUICK, "-k", "gpu2-mem-bw").accepted
+    assert decided(shell, *QUICK, "-k", "gpu2-mem-bw").accepted
 
 
 def test_an_internal_error_exits_3(node, shell):
@@ -67,7 +72,7 @@ def test_an_internal_error_while_judging_exits_3(node, shell):
 @pytest.mark.parametrize("extra", [[], ["-n", "2"]])
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 2), ("SIGTERM", 2), ("SIGKILL", -9)])
 def test_a_signal_leaves_no_acceptance_and_no_process(node, shell, name, status, extra):
-    assert shell.gate(*QUICK).accepted
+    assert decided(shell, *QUICK).accepted
     node.during("mem-bw", "gpu2", hang=True)
     process = shell.start_gate(*QUICK, "-k", "memory", *extra)
     assert eventually(lambda: any(event["what"] == "grandchild" for event in node.events()))
@@ -76,7 +81,7 @@ def test_a_signal_leaves_no_acceptance_and_no_process(node, shell, name, status,
     assert (ran.status, ran.accepted) == (status, False)
     assert nothing_left(node)
     # Nor may the older pass come back when something else is rerun.
-    assert "mem-bw:gpu2(" in shell.gate(*QUICK, "-k", "launch").details
+    assert "mem-bw:gpu2(" in decided(shell, *QUICK, "-k", "launch").details
 
 
 def test_what_was_seen_under_load_survives_an_interrupt_and_a_killed_subset(node, shell):
@@ -92,8 +97,8 @@ def test_what_was_seen_under_load_survives_an_interrupt_and_a_killed_subset(node
         node.gpu(1, throttle=0)
         node.during("kernel-launch", "gpu1")
     node.mend()
-    assert "Thermal" in shell.gate(*QUICK, "-k", "test_compute or mem-bw").categories
-    assert shell.gate(*QUICK).accepted
+    assert "Thermal" in decided(shell, *QUICK, "-k", "test_compute or mem-bw").categories
+    assert decided(shell, *QUICK).accepted
 
 
 def test_a_log_record_that_cannot_be_sent_does_not_take_the_flat_report_down(node, shell):

@@ -88,6 +88,7 @@ def test_a_driver_that_hangs_is_a_rejection(node, shell):
     assert "no answer within 1 s" in ran.details
 
 
+@pytest.mark.end_to_end
 def test_gpus_that_cuda_cannot_use_are_a_setup_finding(bare_node, shell):
     """The workloads are the real ones here, and CUDA has never heard of these GPUs."""
     bare_node.build(1)

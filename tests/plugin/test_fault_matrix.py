@@ -104,6 +104,7 @@ def test_the_cause_the_telemetry_and_the_evidence(node, shell):
     assert not (shell.folder / "diagnosis_summary.evidence.tar.gz").exists()
 
 
+@pytest.mark.end_to_end
 def test_an_error_during_a_subset_is_seen(node, shell):
     under_load(uncorrected_0=1)(node, shell)
     ran = shell.gate("--gpu-level=quick", "-k", "gpu3-mem-bw")

@@ -97,6 +97,7 @@ def test_list_check_diagnose_and_baseline(node, shell):
     assert (ran.categories, "ours/score:0(B/L: 100" in ran.details) == ("Ours", True)
 
 
+@pytest.mark.end_to_end
 def test_a_module_an_ini_setting_and_an_entry_point(node, shell):
     shell.write("site_extras.py", plugin("echo 7"))
     assert shell.gate(*HEALTH, "--gpu-plugin=site_extras").categories == "Ours"

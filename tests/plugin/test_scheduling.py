@@ -4,12 +4,12 @@ import pytest
 from simulated.overlaps import KILLER, forbidden_overlaps, overlapping, spans
 from support import eventually
 
-pytestmark = pytest.mark.end_to_end
-
 QUICK = ("--gpu-baseline=a100.yaml", "--gpu-level=quick")
 
 
-@pytest.mark.parametrize("options", [[], ["-n", "auto"], ["-n", "2", "-p", "killer"]])
+@pytest.mark.parametrize(
+    "options", [[], pytest.param(["-n", "auto"], marks=pytest.mark.end_to_end), ["-n", "2", "-p", "killer"]]
+)
 def test_devices_run_side_by_side_and_nothing_overlaps_that_must_not(bare_node, shell, options):
     gpus = 4 if options else 8  # workers only wait for the same scheduler
     node = bare_node.build(gpus).infiniband(gpus)
@@ -30,6 +30,7 @@ def test_copies_take_turns_where_a_vm_hides_the_topology(node, shell):
     assert (len(spans(node)), overlapping(node)) == (8, [])
 
 
+@pytest.mark.end_to_end
 def test_one_warm_process_for_each_device_but_for_what_needs_a_fresh_one(node, shell):
     shell.gate()
     starts = [event for event in node.events() if event["what"] == "start"]
@@ -39,6 +40,7 @@ def test_one_warm_process_for_each_device_but_for_what_needs_a_fresh_one(node, s
     assert warm.isdisjoint(event["pid"] for event in starts if event["benchmark"] in fresh)
 
 
+@pytest.mark.end_to_end
 def test_x_stops_at_a_health_fault_before_the_long_work(node, shell):
     node.gpu(3, remapped="0 0 0 1")
     shell.env["SIMULATED_SECONDS"] = "300"
@@ -47,6 +49,7 @@ def test_x_stops_at_a_health_fault_before_the_long_work(node, shell):
     assert {key for key, _ in node.ran()} <= {"kernel-launch"}
 
 
+@pytest.mark.end_to_end
 def test_a_second_run_refuses_and_the_first_is_unharmed(node, shell):
     node.during("mem-bw", "gpu2", wait_for="go")
     first = shell.start_gate(*QUICK)

@@ -119,6 +119,7 @@ def test_ini_twins(node, shell):
     assert shell.gate("-c", "site.ini", "--gpu-count=8").accepted
 
 
+@pytest.mark.end_to_end
 def test_list_measures_nothing(node, shell):
     ran = shell.gpuaccept("list")
     assert (ran.status, node.ran(), ran.text) == (0, [], None)

@@ -153,6 +153,7 @@ class TestPorts:
         assert "ib_write_bw is not on PATH; install perftest" in ran.details
 
 
+@pytest.mark.end_to_end
 def test_amd_gpus_are_found_without_a_library(bare_node, shell):
     bare_node.amd()
     shell.env["HIP_VISIBLE_DEVICES"] = "0,1,2,3,4,5,6"
