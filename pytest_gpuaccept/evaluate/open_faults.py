@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -101,7 +102,7 @@ class _Proof:
             steps.append(f"that scan accepts {some(absent, 4)}")
         off = [t for t in (*needs.tasks, *(each.task for each in needs.load)) if t.benchmark in run.disabled]
         off += [task for task in needs.tasks if task in run.dropped]
-        aside = f"; this run leaves {_names(off)} off, so turn that on again for the rerun" if off else ""
+        aside = f"; this run leaves {_names(off)} off" if off else ""
         return " and ".join(steps) + aside if steps else ""
 
 
@@ -109,7 +110,8 @@ def _as_carried(episode: Episode, needs: Needs, until: str) -> Finding:
     """Its value is no longer among the node's metrics, so it must not be shown or judged as if it were."""
     finding = episode.finding
     evidence = {"earlier" if label == "measured" else label: text for label, text in finding.evidence.items()}
-    evidence |= {"found": f"on {episode.day}"} if episode.day else {}
+    words = shlex.join(f"--gpu-{name.replace('_', '-')}={value}" for name, value in finding.options)
+    evidence.setdefault("found", f"on {episode.day}{words and f', with {words}'}")
     evidence["stands"] = f"from an earlier run, until {until}"
     return replace(finding, by_rule=False, carried=True, evidence=evidence, needs=needs, load=needs.load)
 

@@ -78,6 +78,8 @@ class Account:
         self._at_start: set[tuple[str, str]] | None = None
         self._problems: dict[str, str] = {}
         self.past = Past()
+        self.options: tuple[tuple[str, str], ...] = ()
+        """The run's, which are stored with each fault."""
         self.missed_own = False
         """Whether something was written that the machine's own ledger did not take."""
 
@@ -143,7 +145,9 @@ class Account:
         fault = Fault(
             node=self.node,
             written=now(),
-            finding=converted(replace(finding, part_id=part_id, waiver=""), FindingEntry),
+            finding=converted(
+                replace(finding, part_id=part_id, waiver="", options=self.options), FindingEntry
+            ),
             boot=boot or (self._inventory.boot_id if self._inventory else ""),
             slot=part.pci if part else "",
             serial=(part.serial or "") if isinstance(part, Device) else "",

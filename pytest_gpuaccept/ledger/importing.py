@@ -97,6 +97,14 @@ def _import_record(ledger: Ledger, folders: Sequence[str], record: Record, verdi
     if "machine" in record.identity or not (inventory := record.inventory):
         return
     account, when = Account(ledger, verdict.node, folders, inventory), datetime.fromisoformat(record.started)
+    if record.run and record.baseline:  # an earlier release's options gave another load
+        seconds = record.identity.get("settings", {}).get(_BURN_IN, {}).get("seconds")
+        given = {
+            "baseline": not record.baseline.shipped and record.baseline.file,
+            "level": verdict.level,
+            "duration": seconds and f"{seconds}s",
+        }
+        account.options = tuple((name, value) for name, value in given.items() if value)
     verdict = with_unlisted_failures(record, verdict)
     failed = {o.name: key for key, o in record.outcomes.items() if o.status is Status.FAILED}
     findings = [

@@ -100,6 +100,8 @@ class Finding:
     """Whether an earlier run found it, and this one has not."""
     needs: Needs | None = None
     """None if each run looks for it afresh, so that no ledger keeps it."""
+    options: tuple[tuple[str, str], ...] = ()
+    """For one from the ledger: those options of its run that decide what is measured, by name."""
     public: str = ""
     """Where the summary quotes the kernel log, which only root may read: words for all."""
     gone: tuple[str, ...] = ()

@@ -65,6 +65,7 @@ class FindingEntry(Struct):
     waiver: str = ""
     name: str = ""
     public: str = ""
+    options: tuple[tuple[str, str], ...] = ()
     needs: NeedsEntry | None = None
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Sequence
 
@@ -17,7 +18,7 @@ from pytest_gpuaccept.options import OPTIONS
 from pytest_gpuaccept.plugin import given_options
 from pytest_gpuaccept.plugin.service import SessionService
 from pytest_gpuaccept.session.base import task_word
-from pytest_gpuaccept.session.options import RunOptions
+from pytest_gpuaccept.session.options import RunOptions, parse_time
 
 _MOST_WORDS = 4
 """For more tasks than this, the command is a whole run."""
@@ -39,6 +40,19 @@ def _duration(phases: Sequence[Load], service: SessionService) -> float:
     return round(max(needed, default=0), 3)
 
 
+def _as_when_found(findings: Sequence[Finding]) -> dict[str, object]:
+    """The files with which faults of earlier runs were found, if they are still there. This run may lack their work."""
+    stored = dict.fromkeys(option for finding in findings for option in finding.options)
+    there = [
+        (name, value)
+        for name, value in stored
+        if not value.startswith("/") or os.path.exists(value.partition(":")[0])
+    ]
+    plugins = [value for name, value in there if name == "plugin"]
+    files = {name: value for name, value in there if name in ("baseline", "step", "disk_dir")}
+    return {**files, "plugin": plugins} if plugins else {**files}
+
+
 def rerun_command(
     config: pytest.Config,
     options: RunOptions,
@@ -52,6 +66,7 @@ def rerun_command(
     """
     given, selected = given_options(config), [item] if item else []
     if not options.results:
+        given |= _as_when_found(findings)
         load = [each for finding in findings for each in finding.load]
         own = [task for finding in findings for task in finding.tasks if task != SCAN]
         tasks = [*(() if item else own), *(each.task for each in load)]
@@ -71,6 +86,8 @@ def rerun_command(
         level = max([options.level, *levels])
         given["level"] = str(level) if level > options.level else given["level"]
         burning = _duration([each for each in load if _is_phase(each.task)], service)
+        found_with = (parse_time(value) for f in findings for name, value in f.options if name == "duration")
+        burning = burning and max(burning, *found_with, 0)
         if level is Level.BURN_IN and burning > (options.duration or 0):
             given["duration"] = f"{burning / 3600:g}h" if burning % 3600 == 0 else f"{burning:.10g}s"
     words = config.getini("gpuaccept_command").split() or ["pytest"]

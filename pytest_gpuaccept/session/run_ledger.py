@@ -26,7 +26,7 @@ from pytest_gpuaccept.model.findings import SETUP, Finding, Severity, error
 from pytest_gpuaccept.model.observation import Observation
 from pytest_gpuaccept.model.past import Past
 from pytest_gpuaccept.model.verdict import Verdict
-from pytest_gpuaccept.session.options import RunOptions
+from pytest_gpuaccept.session.options import AUTO, RunOptions
 from pytest_gpuaccept.session.survey import Survey
 
 _PORT, _READ_AT = "port", "read_at"
@@ -34,6 +34,23 @@ _PORT, _READ_AT = "port", "read_at"
 
 def _warning(reason: str) -> Finding:
     return replace(error("ledger", reason, SETUP, "setup", headline=reason), severity=Severity.WARN)
+
+
+def _deciding(options: RunOptions) -> tuple[tuple[str, str], ...]:
+    """The options that decide what is measured, with paths that hold in any folder."""
+    given = [
+        ("baseline", options.baseline != AUTO and options.baseline),
+        *(("plugin", plugin) for plugin in options.plugin),
+        ("step", options.step),
+        ("disk_dir", options.disk_dir),
+        ("level", str(options.level)),
+        ("duration", options.duration and f"{options.duration:.10g}s"),
+    ]
+    texts = ((name, str(value)) for name, value in given if value)
+    return tuple(
+        (name, os.path.abspath(text) if name != "level" and os.path.exists(text.partition(":")[0]) else text)
+        for name, text in texts
+    )
 
 
 def _is_mounted(folder: Path) -> bool:
@@ -49,6 +66,7 @@ class RunLedger:
         ledger = Ledger.of_machine(report, dry)
         folders = identify(inventory, ledger.parts(), ledger.parts([ledger.own]))
         self.account = account = Account(ledger, inventory.node, folders, inventory)
+        account.options = _deciding(options)
         self.loads = LoadNotes(account, inventory)
         if report and not dry:
             account.import_once(report)
