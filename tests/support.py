@@ -67,7 +67,16 @@ class Ran:
     @property
     def rejected(self):
         """The details, by node."""
-        return {r["index"]: r["diagnosis/issue_details"] for r in self.rows if not r["diagnosis/accept"]}
+        return {r["index"]: r["diagnosis/issue_details"] for r in self.node_rows if not r["diagnosis/accept"]}
+
+    @property
+    def node_rows(self):
+        return [row for row in self.rows if row["index"] != "cluster"]
+
+    @property
+    def against_cluster(self):
+        """The categories in the cluster's row. None if it has no row."""
+        return next((row["diagnosis/category"] for row in self.rows if row["index"] == "cluster"), None)
 
     @property
     def causes(self):

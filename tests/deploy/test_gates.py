@@ -150,8 +150,11 @@ def test_the_github_workflows_steps_fail_a_bad_node_and_show_why(tools, node):
     node.gpu(3, remapped="0 0 0 1")
     steps = yaml.safe_load((DEPLOY / "github" / "accept-node.yml").read_text())["jobs"]["accept"]["steps"]
     tools.env |= {"BASELINE": "auto", "COUNT": "8", "LEVEL": "health", "GITHUB_STEP_SUMMARY": "summary"}
-    assert [tools.sh("sh", "-ec", step["run"]).status for step in steps[2:4]] == [1, 0]
+    assert [tools.sh("sh", "-ec", step["run"]).status for step in steps[2:5]] == [0, 1, 0]
     assert "| gpu3 |" in (tools.folder / "summary").read_text()
+    tools.env["GPUACCEPT_STATE"] = "summary/state"
+    refused = tools.sh("sh", "-ec", steps[2]["run"])
+    assert (refused.status, "sudo mkdir -p summary/state" in refused.output) == (1, True)
 
 
 def test_the_playbook_fails_and_reports_a_bad_host_and_one_without_the_gate(tools, node):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_gpuaccept.errors import InputError
-from pytest_gpuaccept.evaluate.verdict import evaluate
+from pytest_gpuaccept.evaluate.verdict import amended
 from pytest_gpuaccept.evaluate.waiving import waiver_notes
 from pytest_gpuaccept.hardware.devices import Device, Inventory
 from pytest_gpuaccept.model.findings import UNFINISHED, Finding, Kind, error, untested
@@ -29,7 +29,7 @@ def read(tmp_path):
 
 def judged(waivers, *findings, devices=GPUS):
     node = Observation("n1", {}, findings, inventory=Inventory("n1", devices=devices), waivers=waivers)
-    return evaluate(node, None, Verdict("n1", {}, []))
+    return amended(Verdict("n1", {}, []), node)
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,14 @@
 """Whole fleet runs, with a stand-in for the dispatcher."""
 
-import base64
 import json
-from pathlib import Path
 
 import pytest
 from simulated.answering import AnsweringNodes, bytes_written
 
-from pytest_gpuaccept.evaluate.verdict import rejection
 from pytest_gpuaccept.fleet.dispatch import Dispatcher
 from pytest_gpuaccept.fleet.store import Store
 from pytest_gpuaccept.fleet.wire import TrialResult
 from pytest_gpuaccept.model.fabric import Work
-from pytest_gpuaccept.model.findings import UNFINISHED
-from pytest_gpuaccept.readers.run_record import read_record
-from pytest_gpuaccept.report.run_record import write_record
 
 SIX, MANY, SCAN = "--nodes=n[1-6]", "--nodes=n[01-25]", "--fabric=quick"
 
@@ -35,7 +29,7 @@ def cluster(ran):
 
 
 def categories(ran):
-    return {row["index"]: row["diagnosis/category"] for row in ran.rows if not row["diagnosis/accept"]}
+    return {row["index"]: row["diagnosis/category"] for row in ran.node_rows if not row["diagnosis/accept"]}
 
 
 def runs_kept(ran):
@@ -95,14 +89,11 @@ def test_diagnose_keeps_what_the_scan_found(run, nodes, shell):
     assert {r["index"]: r["diagnosis/issue_details"] for r in rows if not r["diagnosis/accept"]} == rejected
 
 
-def test_a_checkpoint_does_not_take_the_place_of_what_the_scan_found(run, nodes, monkeypatch):
+def test_an_interrupted_run_does_not_take_the_place_of_what_the_scan_found(run, nodes, monkeypatch):
     nodes.slow_rails = {"n4": [1]}
     assert list(run(SIX, SCAN).rejected) == ["n4"]
 
-    def interrupted(self, groups, take, show, take_checkpoint):
-        (sent,) = nodes.passed("n4").response.files.values()
-        record, _ = read_record(draft := Path("draft"), base64.b64decode(sent))
-        take_checkpoint("n4", write_record(draft, record, rejection("n4", UNFINISHED)))
+    def interrupted(self, groups, take, show, take_news):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -190,19 +181,16 @@ def test_a_scans_rejection_stands_until_a_scan_clears_it(run, nodes):
     nodes.down = set()
     run("--nodes=n1")
     lighter = run(SIX, "--gpu-level=health")
-    assert (list(lighter.rejected), "until fabric is measured again" in lighter.output) == (["n4"], True), (
-        lighter
-    )
+    assert (list(lighter.rejected), "--fabric` passes it" in lighter.output) == (["n4"], True), lighter
     assert (run(SIX, SCAN, "--resume").status, run(SIX, SCAN).status, run(SIX).status) == (4, 0, 0)
 
 
 def test_a_rejected_cluster_of_accepted_nodes_is_told_until_a_scan_accepts_it(run, nodes):
     nodes.far_side = {"n4", "n5", "n6"}
     ran = run(SIX, SCAN)
-    assert (ran.status, ran.rejected, len(ran.rows)) == (1, {}, 6), ran
-    assert "a script must read diagnosis_summary.cluster.json too" in ran.output
+    assert (ran.status, ran.rejected, ran.against_cluster) == (1, {}, "Fabric"), ran
     assert run(SIX, SCAN, "--rerun-rejected").status == 1
-    assert "warning: The cluster is rejected until a run with --fabric" in run(SIX).output
+    assert run(SIX).last_line.startswith("REJECT the cluster")
     nodes.far_side = set()
     assert (run(SIX, SCAN).status, run(SIX).warnings) == (0, [])
 

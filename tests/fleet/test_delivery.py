@@ -88,14 +88,16 @@ def test_a_lone_gpu_that_loses_the_fleets_vote_is_stored_as_rejected_and_run_aga
     step = f"--gpu-step={shell.write('my step.py', 'def make(device): ...')}:make"
     nodes["n2"].during("own-step", "gpu0", scale={"step_digest": 2})
     ran = ssh(*GATE, step)
-    assert (list(ran.rejected), ran.actions) == (["n2"], ["reset"]), ran
+    assert (list(ran.rejected), ran.actions) == (["n2"], ["reboot"]), ran
     stored = json.loads((shell.folder / "diagnosis_summary.nodes/n2/diagnosis_summary.run.json").read_text())
     assert [finding["code"] for finding in stored["findings"]] == ["outvoted"]
     assert "your training step" in shell.offline("history").output
 
     nodes["n2"].mend()
+    nodes["n2"].write("proc/sys/kernel/random/boot_id", "boot-2")
     again = ssh(*GATE, step, "--rerun-rejected")
-    assert (again.status, [name for name, _ in ssh.started()[3:]]) == (0, ["n2"]), again
+    # It was started once to take its lost vote, and once for its gate.
+    assert (again.status, [name for name, _ in ssh.started()[3:]]) == (0, ["n2", "n2"]), again
     shell.write("my step.py", "def make(device): pass")
     assert "--gpu-step was" in ssh(*GATE, step, "--resume").output
 
@@ -104,7 +106,7 @@ def test_a_node_that_falls_silent_is_told_with_its_last_load(ssh, nodes):
     nodes["n1"].during("mem-bw", "gpu0", wait_for="never")
     fleet = ssh.start(*GATE[1:], "--nodes=n1", "--patience=8s")
     eventually(lambda: ("mem-bw", "gpu0") in nodes["n1"].ran())
-    time.sleep(1)  # for the agent to read the journal
+    time.sleep(1)  # for the agent to read the ledger
     os.kill(agent := ssh.started()[0][1], signal.SIGSTOP)
     try:
         ran = ssh.shell.finish(fleet)

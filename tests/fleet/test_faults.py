@@ -33,7 +33,7 @@ class Nodes(dict):
         shell.write("bin/ssh", f'#!/bin/sh\n{script}\ncase $host in\n{cases}esac\nexec sh -c "$command"\n')
         (shell.folder / "bin/ssh").chmod(0o755)
         shell.env["PATH"] = f"{shell.folder}/bin:{shell.env['PATH']}"
-        off = ("mem-bw", "memory-integrity", "gemm-flops", "cpu-memory-bw-latency", "bert_models")
+        off = ("mem-bw", "memory-integrity", "gemm-flops", "cpu-memory-bw-latency")
         shell.write(
             "b.yaml", f"format: 1\nextends: a100\nworkloads: { {name: {'enabled': False} for name in off} }"
         )
@@ -120,7 +120,7 @@ def test_a_rejected_cluster_stays_open_until_a_scan_of_those_nodes_accepts_it(an
     for words in (["--fabric=quick"], [], ["--fabric=quick", "--nodes=n[01-08]"]):
         names = [] if len(words) == 2 else ["--nodes=n[01-16]"]
         ran = shell.offline("fleet", *names, *words, "--output=record.md")
-        assert (ran.status, list(ran.rejected), ran.last_line[:18]) == (1, ["cluster"], "REJECT the cluster")
+        assert (ran.status, ran.against_cluster, ran.last_line[:18]) == (1, "Fabric", "REJECT the cluster")
         assert "REJECT" in (shell.folder / "record.md").read_text().partition("\n##")[0]
     answering.far_side = set()
     mended = shell.offline("fleet", "--nodes=n[01-16]", "--fabric=quick")
@@ -133,7 +133,7 @@ def test_a_replay_shows_the_cluster_once_even_without_its_record(answering, shel
     shell.write("b/r.json", (shell.folder / "a/r.json").read_text())
     for results in ("a/r.json", "b/r.json"):
         ran = shell.offline("report", results, "--output=diagnosis_summary.json")
-        assert (len(ran.rows), list(ran.rejected), ran.last_line.split()[0]) == (17, ["cluster"], "REJECT")
+        assert (len(ran.rows), ran.against_cluster, ran.last_line.split()[0]) == (17, "Fabric", "REJECT")
     shell.write(
         "r.yaml", "rules: {r: {function: value, criteria: 'lambda x:x<1', categories: C, metrics: 'nccl.*'}}"
     )
@@ -144,5 +144,5 @@ def test_a_replay_shows_the_cluster_once_even_without_its_record(answering, shel
         1,
         "REJECT",
     )
-    assert shell.offline("forget", "cluster", "--reason=new cables", "--report=a/r.json").status == 0
+    assert shell.offline("forget", "cluster", "--reason=new cables", "--gpu-report=a/r.json").status == 0
     assert shell.offline("fleet", "--nodes=n01", "--gpu-report=a/r.json").status == 0

@@ -4,7 +4,6 @@ import shlex
 import zlib
 
 import pytest
-from pytest_gpuaccept.session.journal import Entry
 
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.fleet import wire
@@ -54,15 +53,15 @@ def test_an_answer_survives_banners_and_repeats_but_not_damage():
     assert heard(lines[0][:-4], *lines[1:]) is None
 
 
-def test_the_last_news_of_the_load_arrives_whole_however_long():
+def test_the_last_news_of_the_ledger_arrives_whole_however_long():
     cards = [str(n**40) for n in range(72)]
-    long, short = (Entry("n", "boot", cards[:count], "now", []) for count in (72, 1))
+    long, short = (dict.fromkeys(cards[:count], "") for count in (72, 1))
     listener = wire.Listener()
-    for entry in (long, short, long, None):
-        for line in wire.pieces(wire.LoadNews(entry)):
+    for entry in (long, short, long, {}):
+        for line in wire.pieces(wire.LedgerNews(entry)):
             assert len(line) < 1000
             listener.hear(line)
-        assert (listener.journal, listener.response) == (entry, None)
+        assert (listener.ledger, listener.response) == (entry, None)
 
 
 def packed(content):

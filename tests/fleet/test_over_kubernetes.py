@@ -51,13 +51,17 @@ def test_the_default_job_can_use_rdma_and_needs_none_to_start(shell):
     (container,) = pod["containers"]
     assert (container["securityContext"]["privileged"], pod["hostNetwork"]) == (True, True)
     assert list(container["resources"]["limits"]) == ["nvidia.com/gpu"]
-    assert not any("hostPath" in volume for volume in pod["volumes"])
+    ledger = {"path": "/var/lib/gpuaccept", "type": "DirectoryOrCreate"}
+    assert [volume["hostPath"] for volume in pod["volumes"] if "hostPath" in volume] == [ledger]
+    assert ledger["path"] in [mount["mountPath"] for mount in container["volumeMounts"]]
 
 
 def test_the_gate_gets_gkes_libraries_after_the_images_own(tmp_path, monkeypatch):
     def library_path():
         words = ["-c", "import os; print(os.environ['LD_LIBRARY_PATH'])"]
-        return agent._supervise(SimpleNamespace(node="n1", seconds=30), words, tmp_path).log.strip()
+        return agent._supervise(
+            SimpleNamespace(node="n1", seconds=30, ledger={}), words, tmp_path
+        ).log.strip()
 
     monkeypatch.setenv("LD_LIBRARY_PATH", "/ours")
     monkeypatch.setattr(agent, "_GKE_LIBRARIES", tmp_path / "lib64")

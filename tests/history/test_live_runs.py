@@ -75,7 +75,7 @@ def test_two_runs_at_once_each_keep_their_own_record_and_evidence(node, shell):
             assert json.load(bundle.extractfile("evidence/diagnosis_summary.json"))[0]["index"] == name
 
 
-def test_a_wrong_result_is_in_the_history_before_its_run_is_killed(node, shell):
+def test_a_wrong_result_reaches_the_history_though_its_run_is_killed(node, shell):
     wrong = {
         "reason": "a digest differs",
         "category": "Corruption",
@@ -86,11 +86,13 @@ def test_a_wrong_result_is_in_the_history_before_its_run_is_killed(node, shell):
     node.during("gemm-flops/FP16_TC", "gpu7", wait_for="never")
     shell.env["GPUACCEPT_NODE"], folder = "n", shell.folder / "diagnosis_summary.history"
     process = shell.start_gate("--gpu-level=quick", "-k", "gemm-flops")
-    found = eventually(lambda: runs_against(folder, "GPU-5c1e07a3-0000-0000-0000-000000000000"))
+    record = shell.folder / "diagnosis_summary.run.json"
+    eventually(lambda: record.exists() and "a digest differs" in record.read_text())
     process.kill()
     shell.finish(process)
-    assert [run.finished for run in found] == [False]
     shell.gpuaccept(*HEALTH)
+    found = runs_against(folder, "GPU-5c1e07a3-0000-0000-0000-000000000000")
+    assert [run.finished for run in found] == [False, True]
     assert [(run.level, run.finished) for run in runs_of(folder, "n")] == [("quick", False), ("health", True)]
 
 

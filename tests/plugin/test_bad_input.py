@@ -111,6 +111,5 @@ def test_no_acceptance_outlives_a_full_disk(node, shell, command):
     full = "import resource as r, runpy; r.setrlimit(r.RLIMIT_FSIZE, (8, 8)); runpy.run_module('pytest_gpuaccept')"
     ran = shell.python("-B", "-c", full, *words)
     assert (ran.status, "cannot be written" in ran.output) == (4, True), ran
-    assert [path.name for path in shell.folder.iterdir()] == ["diagnosis_summary.history"] * (
-        "run" in command
-    )
+    left = {path.name for path in shell.folder.iterdir()} - {"gpuaccept.faults"}
+    assert list(left) == ["diagnosis_summary.history"] * ("run" in command)

@@ -1,6 +1,7 @@
 """The burn-in's phases, through the gate on a simulated node."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -88,6 +89,7 @@ def test_what_a_phase_found_itself_outlasts_a_shorter_burn_in(bare_node, shell, 
     short = shell.gate(*BURN[:2], "--gpu-duration=1s")
     assert (short.status, short.actions) == (1, first.actions)
     assert "--gpu-duration=7h" in short.rerun_command()
+    bare_node.write("proc/sys/kernel/random/boot_id", "boot-2")  # which a wrong result needs
     assert shell.module(*short.rerun_command()).status == 0
 
 
@@ -102,12 +104,18 @@ def test_dropping_the_pulses_does_not_clear_what_they_brought_out(bare_node, she
     (found,) = {f["evidence"]["found"] for f in without.record["findings"] if f["carried"]}
     assert found in without.output
     assert shell.gate(*found.partition(" with ")[2].split(), "-k", "burn_in").status == 0
+    bare_node.during("burn-in/pulses", "gpu0", write={"nvml/0.replays": 1000})
+    shell.gate(*BURN, "--gpu-baseline=pulses.yaml", "--gpu-duration=8h")
+    bare_node.mend()
+    assert shell.module(*shell.gate("--gpu-level=health").rerun_command()).status == 0
 
 
 def test_a_sag_in_a_released_record_outlasts_a_shorter_burn_in(bare_node, shell):
     bare_node.build(1).during("burn-in", "gpu0", scale={"sustained_over_initial": 0.7})
     record = shell.gate(*BURN, "--gpu-duration=7h", "--gpu-history=0").record
-    del record["run"]
+    del record["run"], record["identity"]["machine"]
+    for ledger in (bare_node.root / "state", shell.folder / "gpuaccept.faults"):
+        shutil.rmtree(ledger)
     for entry in (*record["findings"], *(m for m in record["measurements"] if m["benchmark"] == "burn-in")):
         entry["load"] = []
     shell.write("diagnosis_summary.run.json", json.dumps(record))

@@ -5,6 +5,7 @@ import re
 import pytest
 from simulated.node import A100, pci
 
+from pytest_gpuaccept.hardware.devices import node_name
 from pytest_gpuaccept.rules.design import allows_nvls
 
 H800 = {**A100, "name": "NVIDIA H800", "links": "8 8", "fabric": "3 0"}
@@ -93,6 +94,7 @@ def test_a_learned_baseline_pins_the_design(bare_node, shell):
     for n in range(2):  # faults that all parts share
         bare_node.gpu(n, links="8 6")
         bare_node.port(n, rate="100 Gb/sec (2X HDR)")
+    shell.gpuaccept("forget", node_name(), "--reason=as a new node would be")
     assert run(shell).accepted
     assert parts(run(shell, site="pinned.yaml"), "findings") == "gpu0 gpu1 ib0 ib1"
 

@@ -6,6 +6,8 @@ import tarfile
 import pytest
 from support import ROOT
 
+from pytest_gpuaccept.hardware.devices import node_name
+
 EXAMPLE = ROOT / "examples" / "scratch_write.py"
 PLUGIN = """
 from pytest_gpuaccept import *
@@ -86,6 +88,7 @@ def test_list_check_diagnose_and_baseline(node, shell):
     live = shell.gate(*HEALTH, given, "--gpu-report=out/live.json")
     for words in ([given], []):  # without the plugin, what it found still stands, with its advice
         assert shell.gpuaccept("diagnose", "out", *HEALTH, *words).causes == live.causes
+    shell.gpuaccept("forget", node_name(), "--reason=the plugin is gone")
     shell.gate(*HEALTH, "--gpu-report=without/live.json")
     assert shell.gpuaccept("diagnose", "without", *HEALTH, given).details == "ours_untested"
 
@@ -106,14 +109,18 @@ def test_a_module_an_ini_setting_and_an_entry_point(node, shell):
     )
     shell.write("extras-1.dist-info/METADATA", "Name: extras\nVersion: 1")
     shell.write("extras-1.dist-info/entry_points.txt", "[gpuaccept.benchmarks]\nours = site_extras")
+    shell.gpuaccept("forget", node_name(), "--reason=to see it found again")
     assert shell.gpuaccept("check").status == 1
     shutil.rmtree(shell.folder / "extras-1.dist-info")
+    shell.gpuaccept("forget", node_name(), "--reason=the plugin is gone")
     assert shell.gpuaccept("check").status == 0
 
 
 def test_a_run_without_the_plugin_does_not_clear_its_failure(node, shell):
     shell.gate(*HEALTH, option(shell, "echo 7"))
     assert shell.gate(*HEALTH, "-k", "inventory").status == 1
+    option(shell, "echo 100")
+    assert shell.module(*shell.gate(*HEALTH).rerun_command()).status == 0
 
 
 @pytest.mark.parametrize(

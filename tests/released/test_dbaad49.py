@@ -108,7 +108,9 @@ def test_a_journal_still_tells_of_a_death(node, shell):
 def test_what_stood_in_a_fleet_stands_until_a_scan_clears_it(shell, run, rejected):
     restore(shell, run)
     with AnsweringNodes().in_place_of_ssh():
-        assert [list(shell.offline(*FLEET).rejected) for _ in range(2)] == [rejected] * 2
+        assert [
+            [r["index"] for r in shell.offline(*FLEET).rows if not r["diagnosis/accept"]] for _ in range(2)
+        ] == [rejected] * 2
         assert (shell.offline(*FLEET, "--fabric=quick").status, shell.offline(*FLEET).status) == (0, 0)
 
 

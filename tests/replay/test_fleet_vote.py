@@ -139,7 +139,7 @@ def test_diagnose_accepts_two_versions_of_torch_and_rejects_a_lone_digest(shell)
     assert (ran.status, ran.warnings) == (0, []), ran
     fleet[2]["versions"]["torch"] = "2.7.0"
     ran = shell.offline("diagnose", fleet.write(shell.folder / "records"), rules)
-    assert (list(ran.rejected), ran.actions, "serial S2-0" in ran.causes[0]) == (["n02"], ["reset"], True), (
+    assert (list(ran.rejected), ran.actions, "serial S2-0" in ran.causes[0]) == (["n02"], ["reboot"], True), (
         ran
     )
 

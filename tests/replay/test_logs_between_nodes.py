@@ -102,5 +102,5 @@ def test_a_bad_summary_is_refused(shell, row, reason):
 
 def test_the_noisy_cluster_is_rejected_for_its_paths_and_no_node_is_blamed(shell, real):
     ran = shell.offline("diagnose", real / "pairs-noisy")
-    assert (ran.status, failed(ran)) == (1, set())
+    assert (ran.status, failed(ran)) == (1, {"cluster"})
     assert ran.last_line.startswith("REJECT the cluster")

@@ -49,7 +49,7 @@ def test_it_reads_back_as_it_was_written(report, record):
     content = json.loads(record.read_text())
     assert (content["cluster_format"], content["verdict"]) == (1, "REJECT")
     assert content["report_sha256"] == hashlib.sha256(report.read_bytes()).hexdigest()
-    assert [row["index"] for row in json.loads(report.read_text())] == NODES
+    assert [row["index"] for row in json.loads(report.read_text())] == [*NODES, "cluster"]
 
 
 @pytest.mark.parametrize("kind", ["Rail", "Member", "RailFigures", "Training", "Trial", "Point", "Cluster"])

@@ -191,7 +191,7 @@ def test_a_step_that_is_not_deterministic_is_accepted_with_a_warning(gate):
 def test_the_device_that_alone_does_not_repeat_is_named_with_the_tensor(gate):
     second = "min(os.sched_getaffinity(0)) != min(os.sched_getaffinity(os.getppid()))"
     ran = gate("ours/train.py:make", before=f"if call and {second}: model[0].weight.register_hook(flip)")
-    assert (ran.status, ran.categories, ran.actions, ran.warnings) == (1, "Corruption", ["reset"], []), ran
+    assert (ran.status, ran.categories, ran.actions, ran.warnings) == (1, "Corruption", ["reboot"], []), ran
     assert "cpu1" in ran.causes[0]
     assert "the gradient of 0.weight in step 1" in ran.causes[0]
 
