@@ -114,7 +114,8 @@ def expected_of_run(setup: RunSetup, baseline: Baseline) -> dict[str, Expected]:
     names = set(setup.names)
     ran = {key for key, task in planned.tasks.items() if any(m.name in names for m in task.metrics.values())}
     # A plugin that is not loaded, or another baseline's sizes, give names that this plan lacks.
-    others = expected_metrics(names - planned.metrics.keys(), baseline, len(inventory.devices))[0]
+    unknown = names - planned.metrics.keys()
+    others = expected_metrics(unknown, baseline, len(inventory.devices))[0] if unknown else {}
     expected = {}
     for name in setup.names:
         metric = planned.metrics.get(name) or others[name]
