@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pytest_gpuaccept.evaluate.needs import combined, level_of, software_of, with_needs
+from pytest_gpuaccept.evaluate.waiving import waive
 from pytest_gpuaccept.hardware.devices import is_gpu_label, is_port_label
 from pytest_gpuaccept.model.findings import Finding, Kind, Needs, Severity
 from pytest_gpuaccept.model.metrics import SCAN, Load, TaskKey
@@ -142,5 +143,6 @@ def with_open_faults(
             proved += [episode.entry for episode in episodes]
         else:
             result.append(_as_carried(episodes[-1], needs, until or "a later run shows it gone"))
-    codes = {finding.code for finding in result if finding.severity is Severity.REJECT}
+    counting = (f for f in waive(result, node) if not f.waiver and f.kind is not Kind.UNTESTED)
+    codes = {finding.code for finding in counting if finding.severity is Severity.REJECT}
     return result + [finding for finding in node.past.findings if finding.code not in codes], proved

@@ -6,7 +6,7 @@ therefore keeps the most that the machine has shown, until the site states a des
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
@@ -104,7 +104,7 @@ def _port_losses(best: Design, has: Design, inventory: Inventory) -> Iterator[Fi
     slots = [slot for slot in _gone(best.adapters, has.adapters, driverless) if not host.is_on_bus(slot)]
     if slots or (len(rates) < len(best.ports_gbps) and not driverless and not confined()):
         if slots := slots or _gone(best.adapters, has.adapters):
-            yield _missing("missing_adapter", "RDMA adapter", slots, _PORTS, inventory.node)
+            yield _missing("missing_adapter", "RDMA adapter", slots, _PORTS, best.node)
     elif len(rates) >= len(best.ports_gbps):
         pairs = zip(best.ports_gbps, sorted(rates, reverse=True), strict=False)
         if slower := [(was, rate) for was, rate in pairs if rate < was]:
@@ -113,15 +113,28 @@ def _port_losses(best: Design, has: Design, inventory: Inventory) -> Iterator[Fi
             reason = (
                 f"{counted(len(slower), 'RDMA port')} that ran at {was:g} Gb/s in an earlier run, now {state}"
             )
-            yield _loss("port_link", reason, _PORTS, inventory.node)
+            yield _loss("port_link", reason, _PORTS, best.node)
 
 
-def _losses(best: Design, has: Design, inventory: Inventory) -> Iterator[Finding]:
-    yield from _port_losses(best, has, inventory)
+def _lower_to_statement(best: Design, has: Design, inventory: Inventory, stated: Mapping[str, int]) -> None:
+    """What the site states takes the place of the past, but never what a machine that falls short of it shows."""
+    design = inventory.design
+    if design.gpus.stated and len(has.gpus) >= design.gpus.value:
+        best.gpus = has.gpus
+    groups = ((port, design.group_of(port.name)) for port in inventory.ports)
+    if design.ports_stated and all(
+        p.active and (p.gbps or 0) >= (g.gbps.value if g else 0) for p, g in groups
+    ):
+        best.adapters, best.ports_gbps = has.adapters, has.ports_gbps
+    lowered = {n: max(has.terms.get(n, 0), min(best.terms[n], stated[n])) for n in stated if n in best.terms}
+    best.terms = best.terms | lowered
+
+
+def _host_losses(best: Design, has: Design, stated: Container[str]) -> Iterator[Finding]:
     for name, (what, tolerance) in _HOST.items():
-        if 0 < has.terms.get(name, 0) < best.terms.get(name, 0) * (1 - tolerance):
+        if name not in stated and 0 < has.terms.get(name, 0) < best.terms.get(name, 0) * (1 - tolerance):
             reason = f"the host has {has.terms[name]} {what}, and had {best.terms[name]} in an earlier run"
-            yield _loss("wrong_host", reason, f"the setting {name} of host-health", inventory.node)
+            yield _loss("wrong_host", reason, f"the setting {name} of host-health", best.node)
 
 
 def with_own_past(
@@ -134,34 +147,41 @@ def with_own_past(
     }
     if not design.gpus.value:  # no GPU was listed, and so no adapter either
         return inventory, []
-    best = has = shown_by(inventory, _of_host())
+    has = shown_by(inventory, _of_host())
+    if confined() and not all(map(host.is_on_bus, has.gpus)):  # this sandbox has no view of the PCI bus
+        return inventory, []
+    # With GPUs hidden, a cloned disk's machine cannot be told from this one by its folder.
+    stored = {
+        entry: had
+        for entry, had in stored.items()
+        if not had.parts or not has.parts or {*had.parts} & {*has.parts}
+    }
+    best = structs.replace(has)
     for had in stored.values():
         best = _best(had, best)
         if is_partly_seen(inventory):
             best.parts = sorted({*best.parts, *had.parts})
-    found = []
-    if confined() and not all(map(host.is_on_bus, has.gpus)):  # this sandbox has no view of the PCI bus
-        return inventory, []
-    if slots := _gone(best.gpus, has.gpus):
-        gone = _missing("missing_gpu", "GPU", slots, "--gpu-count", inventory.node)
-        found.append(
-            replace(gone, severity=Severity.WARN, evidence={}, gone=()) if design.gpus.stated else gone
-        )
-    # What the site states takes the place of the past.
-    if design.gpus.stated:
-        best.gpus = has.gpus
-    if design.ports_stated:
-        best.adapters, best.ports_gbps = has.adapters, has.ports_gbps
-    stated = [*(n for n in _LINKS if getattr(design, n).stated), *(n for n in _HOST if host_settings.get(n))]
-    best.terms = {n: has.terms.get(n, 0) if n in stated else value for n, value in best.terms.items()}
-    if [structs.replace(had, node=best.node, written=best.written) for had in stored.values()] != [best]:
+    gone = _gone(best.gpus, has.gpus)
+    stated = {name: getattr(design, name).value for name in _LINKS if getattr(design, name).stated}
+    stated |= {name: int(host_settings[name]) for name in _HOST if host_settings.get(name)}
+    _lower_to_statement(best, has, inventory, stated)
+    if [structs.replace(had, node=best.node, written=best.written) for had in stored.values()] == [best]:
+        best.node = next(iter(stored.values())).node  # the name by which `forget` finds it
+    else:
         with suppress(InputError):  # the next run that can write will
             account.ledger.write(account.folders[0], new_name("design", DESIGN), best)
             for entry in stored:
                 account.ledger.close(*entry, account.node, "withdrawn")
+    found = [] if design.ports_stated else list(_port_losses(best, has, inventory))
+    found += _host_losses(best, has, stated)
+    if gone:
+        loss = _missing("missing_gpu", "GPU", gone, "--gpu-count", best.node)
+        found.append(
+            replace(loss, severity=Severity.WARN, evidence={}, gone=()) if design.gpus.stated else loss
+        )
     raised: dict[str, Any] = {
         name: Term(best.terms[name], "what this machine once had")
         for name in _LINKS
         if name not in stated and best.terms[name] > getattr(design, name).value
     }
-    return replace(inventory, design=replace(design, **raised)), [*found, *_losses(best, has, inventory)]
+    return replace(inventory, design=replace(design, **raised)), found

@@ -1,10 +1,11 @@
 """A machine that has less than it once had."""
 
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
-from simulated.node import A100
+from simulated.node import A100, pci
 
 from pytest_gpuaccept.hardware import host
 from pytest_gpuaccept.hardware.design import Design, PortGroup, Role, Term
@@ -131,3 +132,62 @@ def test_a_smaller_host_is_rejected_unless_it_is_no_loss(bare_node, shell, way_o
     elif way_out == "forget":
         assert shell.gpuaccept("forget", lost.row["index"], "--reason=one socket now").status == 0
     assert shell.gate(HEALTH, "--gpu-baseline=b.yaml").accepted
+
+
+@pytest.mark.parametrize(
+    "stated", ["--gpu-count=4", "hardware: {nvlinks: 12}", "workloads: {host-health: {cpus: 224}}"]
+)
+def test_stating_the_design_that_the_machine_falls_short_of_erases_nothing(bare_node, shell, stated):
+    bare_node.build(4, {**A100, "name": "NVIDIA A100-PCIE-40GB"}).write(
+        "sys/devices/system/cpu/online", "0-223"
+    )
+    assert shell.gpuaccept("check").status == 0
+    if "count" in stated:
+        bare_node.listed(range(3))
+        shutil.rmtree(bare_node.root / "sys/bus/pci/devices" / pci(3))
+    elif "cpus" in stated:
+        bare_node.write("sys/devices/system/cpu/online", "0-111")
+    for gpu in range(4) if "nvlinks" in stated else ():
+        bare_node.gpu(gpu, links="12 0")
+    option = (
+        stated
+        if "count" in stated
+        else "--gpu-baseline=" + shell.write("b.yaml", f"format: 1\nextends: a100\n{stated}")
+    )
+    assert shell.gpuaccept("check", option).status == 1
+    for fault in bare_node.root.glob("state/*/*.fault"):
+        fault.unlink()
+    assert shell.gpuaccept("check").status == 1
+
+
+def test_a_waiver_for_one_port_does_not_hide_what_all_have_lost(bare_node, shell):
+    bare_node.build(1).infiniband(4)
+    assert shell.gate(HEALTH).accepted
+    for port in range(4):
+        bare_node.port(port, rate="100 Gb/sec (2X HDR)")
+    bare_node.port(3, state="1: DOWN")
+    bare_node.write("sys/class/infiniband/mlx5_3/node_guid", "ab")
+    shell.write(
+        "w.yaml", "waivers: {serial: ab, fault: port_link, reason: a cable is due, expires: 2999-01-01}"
+    )
+    assert "4 RDMA ports that ran at 200" in shell.gate(HEALTH, "--gpu-waivers=w.yaml").details
+
+
+def test_the_printed_step_works_under_another_name_and_a_job_on_a_clone_inherits_nothing(bare_node, shell):
+    bare_node.build(2).write("sys/devices/system/cpu/online", "0-223")
+    shell.gate(HEALTH)
+    bare_node.write("sys/devices/system/cpu/online", "0-111")
+    shell.env["GPUACCEPT_NODE"] = "as-the-fleet-calls-it"
+    step = shell.gate(HEALTH).output.partition("`gpuaccept ")[2].partition("`")[0].split()
+    shutil.copytree(bare_node.root / "state", clone := bare_node.root / "clone")
+    del shell.env["GPUACCEPT_NODE"]
+    assert (shell.gpuaccept(*step).status, shell.gate(HEALTH).accepted) == (0, True)
+
+    shell.env |= {"GPUACCEPT_STATE": str(clone), "SLURM_JOB_ID": "1"}
+    for gpu in (0, 1):
+        bare_node.gpu(gpu, uuid=f"GPU-{gpu}f")
+    bare_node.listed([0])
+    shell.gpuaccept("check")
+    bare_node.listed([0, 1])
+    del shell.env["SLURM_JOB_ID"]
+    assert shell.gpuaccept("check").status == 0
