@@ -48,6 +48,8 @@ def combined(each: Iterable[Needs | None]) -> Needs | None:
         software=tuple(sorted({software for needs in every for software in needs.software})),
         digests=tuple(sorted({digest for needs in every for digest in needs.digests})),
         nodes=tuple(sorted({node for needs in every for node in needs.nodes})),
+        site_rule=any(needs.site_rule for needs in every),
+        readable=any(needs.readable for needs in every),
         permanent=any(needs.permanent for needs in every),
     )
 
@@ -76,7 +78,16 @@ def needs_of(finding: Finding, node: Observation, explained: Collection[str]) ->
         return finding.needs
     if finding.needs and finding.needs.tasks and not finding.needs.digests:  # its own run has worked them out
         return finding.needs
-    own = Needs(finding.tasks, finding.load, whole=fault.lifetime is Lifetime.WHOLE_RUN)
+    at_rest = (finding.metric or "").replace("/after_", "/")
+    own = Needs(
+        finding.tasks,
+        finding.load,
+        whole=fault.lifetime is Lifetime.WHOLE_RUN,
+        site_rule=bool(
+            node.coverage and finding.rule in node.coverage.site_rules and finding.kind is Kind.VIOLATION
+        ),
+        readable=all(at_rest not in each.unchecked for each in (node.measurements or {}).values()),
+    )
     if fault.rank is Rank.WRONG_RESULT and fault.action is not Action.FIX_CONFIGURATION:
         own = _of_wrong_result(finding, own, node, finding.target in explained)
     return combined([own, finding.needs])

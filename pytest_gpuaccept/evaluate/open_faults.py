@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from pytest_gpuaccept.catalog.registry import fault_type
 from pytest_gpuaccept.evaluate.needs import combined, level_of, software_of, with_needs
 from pytest_gpuaccept.evaluate.waiving import waive
 from pytest_gpuaccept.hardware.devices import is_gpu_label, is_port_label
+from pytest_gpuaccept.model.faults import Rank
 from pytest_gpuaccept.model.findings import Finding, Kind, Needs, Severity
 from pytest_gpuaccept.model.metrics import SCAN, Load, TaskKey
 from pytest_gpuaccept.model.names import without_rank
@@ -76,8 +78,17 @@ class _Proof:
             yield f"one run bears {_names(short)} to its end, for at least as long"
         elif tasks or again or (finding.target, finding.rule) in self._unjudged:
             yield f"{_names(tasks or needs.tasks) or 'it'} is measured again"
-        for measurement in (self._passed[task] for task in needs.tasks if task in self._passed):
-            for name, why in measurement.unchecked.items():
+        if needs.site_rule and finding.rule not in self._run.site_rules:
+            yield f"the site's baseline passes it by the rule {finding.rule}"
+        # A site may state a design that a signal no longer applies to, but a card that stops answering is not mended.
+        of_card = fault_type(finding.code).rank <= Rank.DRIVER
+        for measurement in (
+            self._passed[task] for task in needs.tasks if task in self._passed and needs.readable
+        ):
+            unsupported = dict.fromkeys(
+                measurement.unsupported if of_card else (), "it is no longer reported"
+            )
+            for name, why in (unsupported | measurement.unchecked).items():
                 if without_rank(name) == finding.key[2]:
                     yield f"it can be read again ({why})"
 
@@ -88,13 +99,15 @@ class _Proof:
         if needs.permanent or software_of(inventory) in needs.software:
             other = "" if needs.permanent else ", a whole run passes with another driver, torch or gpuaccept"
             return f"the part is replaced{other}, or a waiver or `gpuaccept forget` covers it"
-        steps = (
-            ["the node has rebooted"]
-            if needs.boots and (not inventory or inventory.boot_id in needs.boots)
-            else []
+        boots = {inventory.boot_id} if inventory else run.boots or set(needs.boots)
+        rebooted = (
+            "the node has rebooted"
+            if inventory or not needs.nodes
+            else "the nodes of that trial have rebooted"
         )
+        steps = [] if boots.isdisjoint(needs.boots) else [rebooted]
         steps += self._of_work(finding, needs)
-        whole = run.whole and level_of(self._node.level) >= level_of(needs.level)
+        whole = run.whole and self._node.level and level_of(self._node.level) >= level_of(needs.level)
         if needs.checks and not (whole or run.checks.issuperset(needs.checks)):
             steps.append(f"that check passes, or a whole run at level {needs.level} or higher does")
         if not all(self._agrees(finding, stem, needs) for stem, _ in needs.digests):

@@ -35,7 +35,7 @@ from pytest_gpuaccept.model.fabric import CLUSTER
 from pytest_gpuaccept.model.faults import Lifetime
 from pytest_gpuaccept.model.findings import FABRIC, Finding, Needs, error
 from pytest_gpuaccept.model.metrics import SCAN, Load
-from pytest_gpuaccept.model.observation import Observation
+from pytest_gpuaccept.model.observation import Coverage, Observation
 from pytest_gpuaccept.model.parts import Part, is_surveyed, parts_of
 from pytest_gpuaccept.model.record import Record, Status
 from pytest_gpuaccept.model.record_schema import converted
@@ -113,7 +113,14 @@ def _import_record(ledger: Ledger, folders: Sequence[str], record: Record, verdi
     ]
     if not record.run:
         findings = [_with_burn_in_length(finding, record) for finding in findings]
-    seen = Observation(verdict.node, inventory=inventory)
+    shipped = not record.baseline or record.baseline.shipped
+    run = Coverage(
+        False,
+        set(),
+        set(),
+        site_rules=frozenset(f.rule for f in findings if f.rule and not shipped and record.run),
+    )
+    seen = Observation(verdict.node, inventory=inventory, measurements=record.measurements, coverage=run)
     for finding in _with_needs(findings, seen, len(inventory.devices), marked=bool(record.run)):
         cause = next((cause for cause in verdict.causes if finding.detail in cause.details), None)
         account.open(finding, cause, _name(finding, when))

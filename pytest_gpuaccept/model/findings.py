@@ -57,6 +57,10 @@ class Needs:
     """Each metric has the majority's value, or wins a vote."""
     nodes: tuple[str, ...] = ()
     """For the cluster: the scan accepts these nodes."""
+    site_rule: bool = False
+    """The run has a baseline of the site's own, with the finding's rule. The shipped limits may be looser."""
+    readable: bool = True
+    """The signal can be read. False for an Xid that was only heard, where the kernel log could not be read."""
     permanent: bool = False
     """No run is enough."""
 

@@ -35,6 +35,10 @@ class Coverage:
     """The digests on which the node has won a fleet's vote."""
     nodes: frozenset[str] = frozenset()
     """For the cluster: the nodes that its scan accepted."""
+    boots: frozenset[str] = frozenset()
+    """For the cluster: the boots that those nodes are in."""
+    site_rules: frozenset[str] = frozenset()
+    """The rules that it judges by, if its baseline is the site's own."""
     monitor: bool = False
     """Whether a rejection drains the node unseen, so that doubt must not reject."""
     booting: bool = False

@@ -35,6 +35,8 @@ class NeedsEntry(Struct):
     software: tuple[str, ...] = ()
     digests: tuple[tuple[str, float], ...] = ()
     nodes: tuple[str, ...] = ()
+    site_rule: bool = False
+    readable: bool = True
     permanent: bool = False
 
 

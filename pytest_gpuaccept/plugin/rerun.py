@@ -49,7 +49,7 @@ def _as_when_found(findings: Sequence[Finding]) -> dict[str, object]:
         if not value.startswith("/") or os.path.exists(value.partition(":")[0])
     ]
     plugins = [value for name, value in there if name == "plugin"]
-    files = {name: value for name, value in there if name in ("baseline", "step", "disk_dir")}
+    files = {name: value for name, value in there if name in ("baseline", "rules", "step", "disk_dir")}
     return {**files, "plugin": plugins} if plugins else {**files}
 
 

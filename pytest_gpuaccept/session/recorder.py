@@ -203,6 +203,7 @@ class RunRecorder:
             disabled=self._plan.disabled,
             fresh=own,
             checks=frozenset(self._passed_checks),
+            site_rules=frozenset(() if survey.baseline.shipped else survey.baseline.rules),
             monitor=grace is not None,
             booting=grace is not None and 0 < uptime() < grace,  # an uptime of 0 is one that cannot be read
         )

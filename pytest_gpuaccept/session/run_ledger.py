@@ -41,6 +41,7 @@ def _deciding(options: RunOptions) -> tuple[tuple[str, str], ...]:
     given = [
         ("baseline", options.baseline != AUTO and options.baseline),
         *(("plugin", plugin) for plugin in options.plugin),
+        ("rules", options.rules),
         ("step", options.step),
         ("disk_dir", options.disk_dir),
         ("level", str(options.level)),

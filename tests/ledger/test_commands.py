@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from simulated.faults import corrupt, xid
+from simulated.faults import FAULTS, corrupt, xid
 from simulated.node import pci, uuid
 from support import eventually
 
@@ -185,3 +185,31 @@ def test_the_home_folder_is_written_in_place_of_the_machines_and_is_read_afterwa
 def test_check_leaves_a_record_that_says_what_it_said(node, shell):
     ran = shell.gpuaccept("check", "--gpu-baseline=h100", "--gpu-report=diagnosis_summary.json")
     assert (ran.status, ran.last_line.split()[0], ran.record["verdict"]) == (4, "INCOMPLETE", "INCOMPLETE")
+
+
+def test_a_run_without_the_sites_limit_does_not_close_what_that_found(bare_node, shell):
+    bare_node.build(1).infiniband(2)
+    site = "--gpu-baseline=" + shell.write(
+        "b.yaml", "format: 1\nextends: a100\nworkloads: {port-health: {gbps: 400}}"
+    )
+    assert (shell.gate(HEALTH, site).status, shell.gpuaccept("check").status) == (1, 1)
+    for port in (0, 1):
+        bare_node.port(port, rate="400 Gb/sec (4X NDR)")
+    assert shell.module(*shell.gate(HEALTH).rerun_command()).status == 0
+
+
+def test_a_card_that_stops_reporting_its_damage_is_not_mended(node, shell):
+    node.gpu(1, remapped="0 0 0 1")
+    assert shell.gate(HEALTH).actions == ["replace"]
+    node.gpu(1, remapped=None)
+    assert shell.gate(HEALTH).actions == ["replace"]
+
+
+def test_an_xid_that_was_only_heard_needs_no_kernel_log_to_be_closed(bare_node, shell):
+    (case,) = [case for case in FAULTS if case.name == "Xid 119 from NVML, with no kernel log"]
+    case.arrange(node := bare_node.build(4), shell)
+    assert shell.gate(QUICK).categories == "Xid"
+    node.mend()
+    for event in node.root.glob("nvml/*.xid*"):
+        event.unlink()
+    assert shell.gate(QUICK).accepted
