@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_gpuaccept.catalog.registry import fault_type
 from pytest_gpuaccept.evaluate.verdict import amended, rejection
 from pytest_gpuaccept.files.layout import ledger_folder
 from pytest_gpuaccept.ledger.account import Account, recent_faults
 from pytest_gpuaccept.ledger.entries import CLOSED, DESIGN, FAULT, LOAD, Design, Fault, LoadNote
-from pytest_gpuaccept.ledger.folders import Ledger, is_entry
+from pytest_gpuaccept.ledger.folders import Ledger, Listing, is_entry
 from pytest_gpuaccept.ledger.importing import import_fleet
 from pytest_gpuaccept.ledger.machines import identify, is_machine, marks_in, marks_of, part_key
 from pytest_gpuaccept.model.fabric import CLUSTER, Cluster
+from pytest_gpuaccept.model.faults import Rank
 from pytest_gpuaccept.model.findings import Finding, Kind, Needs
 from pytest_gpuaccept.model.metrics import SCAN, Measurement
 from pytest_gpuaccept.model.observation import Coverage, Observation
@@ -67,17 +69,22 @@ class FleetLedger:
             }
 
     def files_for(self, node: str) -> dict[str, str]:
-        """What the node must know: the closings first, and then what is open or may come back."""
-        closings, entries = {}, {}
+        """What the node must know, most important first: what is open, what may come back, and other closings."""
+        first, second, last = (list[tuple[Listing, str]]() for _ in range(3))
         for listing in map(self.ledger.listing, sorted(self._parts[node])):
-            closed = [*listing.closed(FAULT)[:_MOST_CLOSINGS], *listing.closed(DESIGN)[:_MOST_CLOSINGS]]
-            recent = [name for name, *_ in recent_faults(listing)]
-            for name in {*closed, *recent}:
-                if name + CLOSED in listing.names:
-                    closings[f"{listing.part}/{name}{CLOSED}"] = listing.content(name + CLOSED)
-            for name in (*recent, *listing.open(DESIGN), *listing.open(LOAD)):
-                entries[f"{listing.part}/{name}"] = listing.content(name)
-        return {path: content.decode(errors="replace") for path, content in (closings | entries).items()}
+            first += [(listing, name) for kind in (FAULT, LOAD, DESIGN) for name in listing.open(kind)]
+            closed = (name for name, _, closing in recent_faults(listing) if closing)
+            second += [(listing, each) for name in closed for each in (name + CLOSED, name)]
+            last += [
+                (listing, n + CLOSED)
+                for kind in (FAULT, DESIGN)
+                for n in listing.closed(kind)[:_MOST_CLOSINGS]
+            ]
+        files = (*first, *second, *last)
+        return {
+            f"{listing.part}/{name}": listing.content(name).decode(errors="replace")
+            for listing, name in files
+        }
 
     def receive(self, node: str, files: dict[str, str]) -> None:
         self.ledger.receive(files := {path: text for path, text in files.items() if is_entry(path)})
@@ -111,7 +118,9 @@ class FleetLedger:
                 self.undelivered.add(node)
         return verdict
 
-    def with_cluster_faults(self, cluster: Cluster | None) -> Cluster | None:
+    def with_cluster_faults(
+        self, cluster: Cluster | None, rejected: Container[str], boot_of: Callable[[str], str]
+    ) -> Cluster | None:
         """The scan's verdict with the cluster's open faults. Without a scan there is one only if a fault is open."""
         account = Account(self.ledger, CLUSTER, [CLUSTER], None)
         past = account.read()
@@ -120,13 +129,24 @@ class FleetLedger:
         cluster = cluster or Cluster(rejection(CLUSTER))
         own = cluster.verdict
         proof = scanned(bool(cluster.accepted) and own.decision is Decision.ACCEPT, cluster.accepted)
-        kept = _of_cluster([*own.findings, *own.warnings, *own.waived], cluster.accepted)
+        if any(episode.finding.needs and episode.finding.needs.boots for episode in past.open):
+            proof = replace(proof, boots=frozenset(map(boot_of, cluster.accepted)))
+        kept = _with_needs(cluster, rejected, boot_of)
         verdict = amended(own, Observation(CLUSTER, coverage=proof, past=past), kept)
         account.settle(verdict)
         return replace(cluster, verdict=verdict)
 
 
-def _of_cluster(findings: Iterable[Finding], nodes: Sequence[str]) -> Iterator[Finding]:
-    """A scan of fewer nodes may not cross the link that was slow."""
-    needs = Needs(tasks=(SCAN,), nodes=tuple(sorted(nodes)))
-    return (f if f.kind is Kind.UNTESTED else replace(f, needs=needs) for f in findings)
+def _with_needs(
+    cluster: Cluster, rejected: Container[str], boot_of: Callable[[str], str]
+) -> Iterator[Finding]:
+    """A scan of fewer nodes may not cross the link that was slow. A node with a fault of its own may stay away."""
+    own, tried = (
+        cluster.verdict,
+        {node for trial in cluster.trials for node in trial.nodes if node not in rejected},
+    )
+    for finding in (*own.findings, *own.warnings, *own.waived):
+        is_wrong = fault_type(finding.code).rank is Rank.WRONG_RESULT
+        wrong = {node for trial in cluster.trials if is_wrong and trial.wrong for node in trial.nodes} & tried
+        needs = Needs((SCAN,), nodes=tuple(sorted(tried)), boots=tuple(sorted({*map(boot_of, wrong)} - {""})))
+        yield finding if finding.kind is Kind.UNTESTED else replace(finding, needs=needs)

@@ -44,6 +44,7 @@ from pytest_gpuaccept.fleet.state import (
 from pytest_gpuaccept.hardware.devices import Inventory
 from pytest_gpuaccept.history.archive import keep
 from pytest_gpuaccept.history.folder import RUNS_KEPT
+from pytest_gpuaccept.model.fabric import Cluster
 from pytest_gpuaccept.model.findings import NOT_RUN, SETUP, Finding, Severity, error
 from pytest_gpuaccept.model.observation import Coverage, Observation
 from pytest_gpuaccept.model.record import Record
@@ -266,7 +267,10 @@ class Store:
                 continue
             record, recorded = self.read(node)
             assert recorded
-            fresh = record.measurements if node in won else {}
+            voted = {stem.partition("/")[0] for stem in won.get(node, ())}
+            fresh = {
+                key: m for key, m in record.measurements.items() if key.benchmark.partition("/")[0] in voted
+            }
             proof = Coverage(False, set(), set(), fresh=fresh, won=won.get(node, frozenset()))
             seen = Observation(node, findings=lost.get(node, ()), waivers=self.waivers, coverage=proof)
             verdict, standing = self.faults.settled(record, recorded, seen), self.state.standing[node]
@@ -309,6 +313,13 @@ class Store:
             self._mark_as_new(node)
             self.note(Change({node: standing}))
             self._archive(self.path(node))
+
+    def keep_cluster(self, cluster: Cluster | None) -> Cluster | None:
+        """Store what a scan has found or proved, if there was one. Returns the verdict with the open faults."""
+        rejected = {node for node, standing in self.state.standing.items() if standing == REJECTED}
+        return self.faults.with_cluster_faults(
+            cluster, rejected, lambda node: self.read(node)[0].identity.get("boot", "")
+        )
 
     def verdicts(self) -> list[Verdict]:
         return as_stated(Recorded(map(self.path, self.state.nodes)))

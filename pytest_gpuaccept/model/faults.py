@@ -145,7 +145,7 @@ FAULT_TYPES = (
     FaultType("slow_links", _RESEAT, "check the links between the switches, and their routing", _SYMPTOM),
     FaultType("slow_throughout", _FIX, "check the switches' settings, the ports' rates and NCCL's settings", _SYMPTOM),
     FaultType("slow_pair", _RERUN, "run each of them beside a good node", _SYMPTOM),
-    FaultType("wrong_in_cluster", _RERUN, "rerun the scan, and burn in the nodes of that trial", _WRONG, waivable=_ONCE_CARRIED),
+    FaultType("wrong_in_cluster", _REBOOT, "reboot the nodes of that trial, burn them in, and rerun the scan", _WRONG, waivable=_ONCE_CARRIED),
     FaultType("no_clique", _FIX, "check nvidia-imex and the rack's NVLink partition, then reseat the tray"),
     FaultType("slow_tray", _RESEAT, "reseat the tray, and check its NVLink cartridge", _SYMPTOM),
     FaultType("slow_rack", _FIX, "check nvidia-imex, its channels and the rack's NVLink switches", _SYMPTOM),

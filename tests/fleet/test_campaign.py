@@ -205,6 +205,7 @@ def test_nodes_that_a_wrong_result_left_unsettled_are_run_again(run, nodes):
     unsettled = dict.fromkeys(sets(nodes, Work.COLLECTIVES)[0], "fabric_untested")
     assert (ran.status, ran.rejected, cluster(ran)["verdict"]) == (1, unsettled, "REJECT"), ran
     assert run(SIX, SCAN, "--resume").rejected == unsettled
+    nodes.boot += 1
     ran = run(SIX, SCAN, "--rerun-rejected")
     assert (ran.status, [node for node, count in nodes.gates.items() if count > 1]) == (0, list(unsettled)), (
         ran

@@ -12,6 +12,7 @@ from simulated.node import Node, uuid
 from support import Shell
 
 from pytest_gpuaccept.ledger.folders import Ledger
+from pytest_gpuaccept.model.fabric import Work
 
 HEALTH, COPIES = "--gpu-level=health", ("--gpu-level=quick", "--pytest-args=-k mem-bw")
 DIGESTS = ("--gpu-level=quick", "--gpu-baseline=b.yaml")
@@ -146,3 +147,26 @@ def test_a_replay_shows_the_cluster_once_even_without_its_record(answering, shel
     )
     assert shell.offline("forget", "cluster", "--reason=new cables", "--gpu-report=a/r.json").status == 0
     assert shell.offline("fleet", "--nodes=n01", "--gpu-report=a/r.json").status == 0
+
+
+def test_a_wrong_sum_in_a_group_needs_its_nodes_and_their_reboot(answering, shell):
+    def scan(names):
+        return shell.offline("fleet", f"--nodes={names}", "--fabric=quick")
+
+    def wrong_once(request):
+        groups = sum(group[0].trial.work is Work.COLLECTIVES for group in answering.trials)
+        answering.corrupt = (
+            {request.node} if groups == 1 and request.trial.work is Work.COLLECTIVES else set()
+        )
+
+    answering.fails = wrong_once
+    assert list(scan("n[1-6]").rejected) == ["n1", "n2", "n3"]
+    assert [scan(names).against_cluster for names in ("n[4-6]", "n[1-6]")] == ["Corruption"] * 2
+    answering.boot += 1
+    assert [scan(names).status for names in ("n[4-6]", "n[1-6]")] == [1, 0]
+
+
+def test_the_controller_does_not_close_a_site_checks_fault_that_the_node_kept_open(nodes):
+    check = nodes["n1"].write("test_site.py", "def test_scratch():\n    assert False")
+    assert nodes["n1"].gate(HEALTH, check).categories == "Site"
+    assert "Site" in nodes("n1", HEALTH, "--pytest-args=-k inventory").categories

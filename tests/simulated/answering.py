@@ -35,7 +35,7 @@ class AnsweringNodes:
         self.gates, self.trials = Counter(), []
         self.stored = {}
         """What each node was last given for its own ledger."""
-        self._record = None
+        self._record, self.boot = None, 1
 
     def passed(self, node):
         if not self._record:
@@ -44,12 +44,16 @@ class AnsweringNodes:
                 Device(f"gpu{n}", n, "cuda", "a GPU", f"GPU-NODE-{n:030}", serial=f"NODE-{n}") for n in rails
             )
             ports = tuple(Port(f"ib{n}", n, f"mlx5_{n}", gbps=400) for n in rails)
-            record = Record({"node": "NODE"}, inventory=Inventory("NODE", devices=gpus, ports=ports))
+            record = Record(
+                {"node": "NODE", "boot": "NODE-BOOT"}, inventory=Inventory("NODE", devices=gpus, ports=ports)
+            )
             metrics = {f"nccl-bw/allgather_{2**30}_busbw:0": 360}
             self._record = write_record(draft := Path("draft"), record, Verdict("NODE", metrics, []))
             draft.unlink()
         self.gates[node] += 1
-        text = base64.b64encode(self._record.replace(b"NODE", node.encode())).decode()
+        text = base64.b64encode(
+            self._record.replace(b"NODE", node.encode()).replace(b"BOOT", b"%d" % self.boot)
+        ).decode()
         return Reply(
             node, None if node in self.down else Response(0, files={"diagnosis_summary.run.json": text})
         )
