@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from pytest_gpuaccept.evaluate.needs import combined
-from pytest_gpuaccept.files.layout import history_folder, record_path
+from pytest_gpuaccept.files.layout import LEDGER, REPORT, history_folder, record_path
 from pytest_gpuaccept.hardware.devices import Device, Inventory, Port, is_gpu_label
-from pytest_gpuaccept.ledger.entries import CLOSED, FAULT, Closing, Entry, Fault, file_name, new_name, word_in
+from pytest_gpuaccept.ledger.entries import CLOSED, FAULT, Closing, Entry, Fault, new_name, word_in
 from pytest_gpuaccept.ledger.folders import Ledger, Listing
-from pytest_gpuaccept.ledger.machines import is_machine, part_key
+from pytest_gpuaccept.ledger.machines import gpu_key, is_machine, part_key
 from pytest_gpuaccept.model.findings import Finding, untested
 from pytest_gpuaccept.model.metrics import NODE, TaskKey
 from pytest_gpuaccept.model.past import Episode, Past
@@ -120,6 +121,7 @@ class Account:
                     episodes.append(
                         Episode(entry, *placed, *when, fault.cause, action, bool(closing), closable)
                     )
+            self.missed_own |= listing.is_hidden_from_own(FAULT)
             self._problems |= dict.fromkeys(listing.unread, listing.part)
         unread = [self._unread(part, problem) for problem, part in self._problems.items()]
         if at_start or self._at_start is None:
@@ -130,6 +132,8 @@ class Account:
     def _unread(self, folder: str, problem: str) -> Finding:
         target = self._parts[folder].label if folder in self._parts else NODE
         step = f"gpuaccept forget {self.node if is_machine(folder) else folder} --reason TEXT"
+        beside = (each for each in self.ledger.folders if each.name == LEDGER and each.parent != Path())
+        step += "".join(f" --gpu-report={shlex.quote(str(each.parent / REPORT))}" for each in beside)
         headline = f"an entry of the ledger cannot be read: {problem}; restore it, or run `{step}`"
         return replace(untested("ledger", target), code="unread_entry", headline=headline, summary=headline)
 
@@ -146,7 +150,8 @@ class Account:
             node=self.node,
             written=now(),
             finding=converted(
-                replace(finding, part_id=part_id, waiver="", options=self.options), FindingEntry
+                replace(finding, part_id=part_id, waiver="", options=finding.options or self.options),
+                FindingEntry,
             ),
             boot=boot or (self._inventory.boot_id if self._inventory else ""),
             slot=part.pci if part else "",
@@ -155,7 +160,7 @@ class Account:
             action=cause.action if cause else None,
         )
         fault.finding.evidence.pop("waiver", None)
-        own = file_name(part_id) if is_gpu_label(finding.target) else part and part_key(part)
+        own = gpu_key(part_id) if is_gpu_label(finding.target) else part and part_key(part)
         entry = own or self.folders[0], name or new_name(finding.code or "check", FAULT)
         self.write_once(*entry, fault)
         return entry

@@ -83,6 +83,8 @@ class LoadNote(Entry, kw_only=True):
     phases: list[Phase]
     counters: dict[str, dict[str, float]] = field(default_factory=dict)
     """By ``CHECK TARGET``, the error counters from before the load."""
+    options: tuple[tuple[str, str], ...] = ()
+    """As a finding has them."""
     ended: bool = False
     """True once it only holds counters that no run has compared yet."""
 

@@ -214,6 +214,11 @@ class Listing:
             self.unread.append(problem)
         return None
 
+    def is_hidden_from_own(self, suffix: str) -> bool:
+        """Whether the machine's own ledger lacks an entry that is open."""
+        own = self._ledger.own
+        return bool(own and any(not os.path.exists(own / self.part / name) for name in self.open(suffix)))
+
     def close_everywhere(self, name: str, node: str, by: str, reason: str) -> None:
         """Forget an entry. Raise InputError if the machine's own ledger goes on holding it open."""
         taken = self._ledger.close(self.part, name, node, "forgotten", by, reason)

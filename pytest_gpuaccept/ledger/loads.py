@@ -45,12 +45,12 @@ def last_load(files: Mapping[str, str]) -> str:
     return ""
 
 
-def _open_death(account: Account, note: LoadNote) -> None:
+def _death(note: LoadNote) -> Finding:
     load = tuple(
         sorted(Load(TaskKey(p.benchmark, t), p.lasts, False) for p in note.phases for t in p.targets)
     )
     reason = f"the node went down {in_words(note)}"
-    finding = replace(
+    return replace(
         error("run", reason, FAILED_TEST, "node_died", headline=reason),
         kind=Kind.VIOLATION,
         evidence={
@@ -59,9 +59,8 @@ def _open_death(account: Account, note: LoadNote) -> None:
         tasks=tuple(each.task for each in load),
         load=load,
         needs=Needs(load=load),
+        options=note.options,
     )
-    name = new_name("node_died", FAULT, datetime.fromisoformat(note.written), note.boot)
-    account.open(finding, name=name, boot=note.boot)
 
 
 class LoadNotes:
@@ -81,6 +80,17 @@ class LoadNotes:
         self.inherited: Counters = {}
         """The counters of a run that was killed in this boot. No check has seen what its load did to them."""
         self.warnings: list[Finding] = []
+        self.unstored: list[Finding] = []
+        """The deaths that no ledger would take."""
+
+    def _after_reboot(self, part: str, name: str, note: LoadNote) -> None:
+        try:
+            if note.phases:
+                entry = new_name("node_died", FAULT, datetime.fromisoformat(note.written), note.boot)
+                self._account.open(_death(note), name=entry, boot=note.boot)
+            self._account.ledger.close(part, name, self._account.node, "withdrawn")
+        except InputError:  # the note stays open, and the next run tries again
+            self.unstored += [_death(note)] if note.phases else []
 
     def look_back(self, listings: Iterable[Listing], loading: bool) -> None:
         """Open a fault for each death under load. Only a ``loading`` run has the lock, and so knows that no other runs."""
@@ -88,9 +98,7 @@ class LoadNotes:
         for listing in listings:
             for name, note in listing.entries(LOAD, LoadNote, spread=False):
                 if rebooted := bool(boot and note.boot and note.boot != boot):
-                    if note.phases:
-                        _open_death(self._account, note)
-                    self._account.ledger.close(listing.part, name, self._account.node, "withdrawn")
+                    self._after_reboot(listing.part, name, note)
                     reason = f"the node went down during the last run, {in_words(note)}"
                     reason += "; this run has borne that load" if note.phases else ""
                 elif loading and (not note.cards or not set(self._cards).isdisjoint(note.cards)):
@@ -132,6 +140,7 @@ class LoadNotes:
             phases=[] if ended else list(self._phases()),
             counters=counters,
             ended=ended,
+            options=self._account.options,
         )
         self._account.ledger.write(self._account.folders[0], self._name, note)
         self._listed = {phase.benchmark for phase in note.phases}

@@ -17,10 +17,15 @@ _HOST, _CPU = "host", "cpu"
 _MOST_MARKS = 32
 
 
+def gpu_key(uuid: str) -> str:
+    """An AMD card with no unique id has its number in that place, which every other node has too."""
+    return "" if uuid.isdecimal() else file_name(uuid)
+
+
 def part_key(part: Device | Port) -> str:
     """Empty for a part with no identity of its own, which is filed with its machine."""
     if isinstance(part, Device):
-        return file_name(part.uuid)
+        return gpu_key(part.uuid)
     # A virtual function may have only zeros.
     return file_name(f"{part.guid.replace(':', '')}-{part.number}") if part.guid.strip("0:") else ""
 

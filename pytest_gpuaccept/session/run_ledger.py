@@ -92,7 +92,7 @@ class RunLedger:
     @property
     def past(self) -> Past:
         past = self.account.past
-        return replace(past, findings=[*past.findings, *self._losses])
+        return replace(past, findings=[*past.findings, *self._losses, *self.loads.unstored])
 
     def begin(self, tasks: Iterable[Task], counters: Counters) -> None:
         """``counters`` is where the run keeps them. It starts with those that a killed run left."""

@@ -168,6 +168,7 @@ def test_a_fault_that_root_will_not_see_prints_the_command_that_mends_that(node,
     }
     assert shell.gate(HEALTH).warnings == []
     node.gpu(1, remapped="0 0 0 1")
+    shell.gate(HEALTH)
     (warning,) = shell.gate(HEALTH).warnings
     assert f"sudo mkdir -p {shell.env['GPUACCEPT_STATE']} && sudo chown -R " in warning
 
@@ -213,3 +214,14 @@ def test_an_xid_that_was_only_heard_needs_no_kernel_log_to_be_closed(bare_node, 
     for event in node.root.glob("nvml/*.xid*"):
         event.unlink()
     assert shell.gate(QUICK).accepted
+
+
+def test_forgetting_a_node_leaves_a_card_that_is_in_another_by_now(condemned, node, shell):
+    own = dict(shell.env)
+    shell.env |= {"GPUACCEPT_NODE": "other", "GPUACCEPT_STATE": str(node.root / "other")}
+    node.gpu(0, uuid=uuid(7))
+    assert shell.gate(HEALTH).actions == ["replace"]
+    other, shell.env = shell.env, own
+    assert shell.gpuaccept("forget", condemned.row["index"], "--reason=x").status == 0
+    shell.env = other
+    assert shell.gate(HEALTH).actions == ["replace"]

@@ -150,3 +150,14 @@ def test_root_does_not_trust_a_folder_that_anyone_could_have_made(tmp_path, mode
 def test_a_machine_is_known_by_its_parts(now, in_own_state, in_shared):
     known = identify(machine("ABCD", "wx0"), [])
     assert [known[0] in identify(now, known, own) for own in (known, ())] == [in_own_state, in_shared]
+
+
+def test_cards_that_have_only_a_number_are_not_one_card_in_every_node(ledger):
+    first, second = (
+        replace(machine(name=name), devices=(Device("gpu0", 0, "rocm", "MI100", "1"),)) for name in "ab"
+    )
+    assert (run(ledger, first, found=["gpu0"]), run(ledger, second), run(ledger, first)) == (
+        ["gpu0"],
+        [],
+        ["gpu0"],
+    )

@@ -103,6 +103,10 @@ class Lifetime(RuleBasedStateMachine):
     def begin_with_a_fault(self, fault, killed_in):
         self.gate("m", [fault], killed_in=killed_in)
 
+    @rule(machine=MACHINES)
+    def retry(self, machine):
+        self.perform(self.plain_run(machine))
+
     @rule(machine=MACHINES, folder=st.sampled_from("aab"))
     def check(self, machine, folder):
         self.perform(self.plain_run(machine, folder=folder, quick=False))
@@ -141,4 +145,4 @@ class Lifetime(RuleBasedStateMachine):
 
 
 TestLifetime = Lifetime.TestCase
-TestLifetime.settings = settings(max_examples=60, stateful_step_count=10)
+TestLifetime.settings = settings(max_examples=80, stateful_step_count=10)

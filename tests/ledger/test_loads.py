@@ -8,8 +8,10 @@ import pytest
 from simulated.node import Node
 from support import Shell, eventually
 
+from pytest_gpuaccept.hardware.devices import Inventory
+from pytest_gpuaccept.ledger.account import Account
 from pytest_gpuaccept.ledger.folders import Ledger
-from pytest_gpuaccept.ledger.loads import last_load
+from pytest_gpuaccept.ledger.loads import LoadNotes, last_load
 
 QUICK = ("--gpu-baseline=a100.yaml", "--gpu-level=quick")
 HEALTH = (*QUICK, "--gpu-level=health")
@@ -103,3 +105,17 @@ def test_errors_under_a_killed_load_count_in_the_next_run_that_loads_that_part(b
         ("ib0", "port_link"),
     }
     assert shell.gate(*QUICK).accepted
+
+
+def test_a_death_is_told_on_a_full_disk_and_is_rerun_with_the_options_that_it_had(bare_node, shell):
+    bare_node.build(1).during("own-step", "gpu0", wait_for="never")
+    gate = shell.start_gate(*QUICK, f"--gpu-step={shell.write('step.py', '')}:make", "-k", "own-step")
+    assert eventually(lambda: ("own-step", "gpu0") in bare_node.ran())
+    kill(gate, bare_node, shell)
+    reboot(bare_node)
+    account = Account(
+        Ledger(None, read_only=[bare_node.root / "state"]), "n", os.listdir(bare_node.root / "state"), None
+    )
+    (notes := LoadNotes(account, Inventory("n", "boot-2"))).look_back(account.listings(), loading=False)
+    assert [finding.code for finding in notes.unstored] == ["node_died"]
+    assert shell.module(*shell.gate(*HEALTH).rerun_command()).status == 0
