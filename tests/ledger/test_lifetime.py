@@ -87,7 +87,9 @@ class Lifetime(RuleBasedStateMachine):
 
     @rule(
         machine=MACHINES,
-        faults=st.lists(FAULT, max_size=2),
+        faults=st.lists(
+            FAULT, max_size=2, unique_by=lambda fault: fault[1]
+        ),  # two wrong cards are the set-up's
         folder=st.sampled_from("aab"),
         only=SUBSETS,
         disabled=st.sampled_from(["", "", "", *LOADS]),
