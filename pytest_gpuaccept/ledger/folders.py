@@ -177,6 +177,9 @@ class Listing:
             except OSError as error:
                 self.unread.append(f"{folder / part}: {error.strerror}")
         self.names: set[str] = set().union(*self._held.values())
+        ended = {name[: -len(CLOSED)] for name in self.names if name.endswith(CLOSED)}
+        self._closed = sorted(ended & self.names, reverse=True)
+        self._open = sorted(name for name in self.names - ended if not name.endswith(CLOSED))
         for folder, held in self._held.items():
             for name in self.names - held:
                 if name.endswith(CLOSED) and name.removesuffix(CLOSED) in held:
@@ -187,13 +190,11 @@ class Listing:
 
     def open(self, suffix: str) -> list[str]:
         """The oldest first."""
-        return sorted(n for n in self.names if n.endswith(suffix) and n + CLOSED not in self.names)
+        return [name for name in self._open if name.endswith(suffix)]
 
     def closed(self, suffix: str) -> list[str]:
         """The newest first."""
-        return sorted(
-            (n for n in self.names if n.endswith(suffix) and n + CLOSED in self.names), reverse=True
-        )
+        return [name for name in self._closed if name.endswith(suffix)]
 
     def read(self, name: str, kind: type[_E], spread: bool = True) -> _E | None:
         """The entry from the first folder that has it whole. If none has and it is open, ``unread`` tells of it."""

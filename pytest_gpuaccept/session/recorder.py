@@ -166,7 +166,9 @@ class RunRecorder:
         Returns whether the wrong results have changed, whose evidence the record should have at once.
         """
         observation = self._observation(without=self.pending)
-        if done and not self._ledger.account.has_opened:  # a healthy node pays only for this first look
+        # A repeat or a second reading may overturn a finding. Any other result that passes changes nothing.
+        accused = {task.benchmark for finding in self._found if not finding.carried for task in finding.tasks}
+        if done and done.benchmark not in accused:
             so_far = Assessment(observation, self._plan.metrics)
             found = [
                 *so_far.of_task(done),
