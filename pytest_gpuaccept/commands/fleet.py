@@ -286,6 +286,8 @@ def _from_earlier_runs(verdicts: Sequence[Verdict]) -> Iterator[str]:
 def main(arguments: argparse.Namespace) -> Exit:
     run_options = RunOptions.parse({**gate_options(arguments), "disk_dir": None})  # that is on the nodes
     nodes, campaign = named_nodes(arguments.nodes, arguments.hostfile), _campaign(arguments, run_options)
+    if not any(map(is_host_name, nodes)):
+        raise InputError(f"{nodes[0]}: that is not a host name, and no other node is named")
     if arguments.dry_run:
         for node in filter(is_host_name, nodes):
             print(campaign.dispatcher.describe(replace(campaign.request, node=node)))

@@ -23,7 +23,8 @@ def expand(text: str, place: str) -> list[str]:
     if not re.search(r"[\[,]|^@", text):
         names = [text]
     elif any(
-        abs(int(b) - int(a)) > MOST_NODES for a, b in re.findall(r"(?<=[\[,])(\d{1,99})-(\d{1,99})", text)
+        abs(int(b) - int(a)) > MOST_NODES
+        for a, b in re.findall(r"(?<=[\[,])\+?(\d{1,99})-\+?(\d{1,99})", "".join(text.split()))
     ):
         raise InputError(f"{place}: more than the limit of {MOST_NODES:,} nodes")
     else:

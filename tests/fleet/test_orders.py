@@ -7,6 +7,7 @@ import pytest
 
 from pytest_gpuaccept.errors import InputError
 from pytest_gpuaccept.fleet import wire
+from pytest_gpuaccept.fleet.nodes import named_nodes
 from pytest_gpuaccept.model.fabric import Work
 
 
@@ -16,6 +17,11 @@ from pytest_gpuaccept.model.fabric import Work
         ([], "no node is named"),
         (["--nodes=gpu[1-"], "not a node set"),
         (["--nodes=gpu[1-999999999]"], "limit of 20,000 nodes"),
+        (["--nodes=gpu[1-8, 10 - 999999999]"], "limit of 20,000 nodes"),
+        (["--nodes=gpu01 gpu02"], "more than one word"),
+        (["--nodes=gpu[1-2];gpu03"], "more than one word"),
+        (["--nodes=gpu01,8"], "'8' after a comma is no node's name"),
+        (["--nodes=gpu01/8"], "not a host name"),
         (["--hostfile=none"], "none: cannot be read"),
         (["--nodes=a", "--gpu-baseline=a10O"], "no such baseline"),
         (["--nodes=a", "--patience=1s"], "at least 4s"),
@@ -101,3 +107,9 @@ def test_a_local_baseline_that_auto_would_take_is_not_silently_left_behind(shell
     command = shell.offline("fleet", "--dry-run", "--nodes=a", "--gpu-baseline=a100").output
     request = wire.unpack_request(shlex.split(command)[-1].split()[-1])
     assert request.arguments == [f"--gpu-baseline={name}" for name in request.files]
+
+
+@pytest.mark.parametrize("rest", ["", ":8", " slots=8", "\tslots=8 max_slots=8", " max-slots=8  # rack 1"])
+def test_a_host_file_of_mpi_gives_its_hosts(shell, rest):
+    hosts = shell.folder / shell.write("hosts", f"gpu01{rest}\ngpu[2-3]{rest}\na, b\n")
+    assert named_nodes([], hosts) == ["gpu01", "gpu2", "gpu3", "a", "b"]
