@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,11 +35,32 @@ from pytest_gpuaccept.session.opening import open_session
 from pytest_gpuaccept.session.options import RunOptions
 from pytest_gpuaccept.wording import printable
 
+_NARROWING = (
+    "-k",
+    "-m",
+    "--deselect",
+    "--ignore",
+    "--lf",
+    "--last-failed",
+    "--sw",
+    "--stepwise",
+    "--gpu-devices",
+)
 _SESSION = pytest.StashKey[Session]()
 
 
 def _as_untested(finding: Finding) -> Finding:
     return replace(finding, category=UNTESTED, kind=Kind.UNTESTED, code=None)
+
+
+def _is_narrowed_unasked(config: pytest.Config) -> bool:
+    """Whether only the environment or an ini file asks for a subset. The command line then asked for the node."""
+
+    def narrows(words: Iterable[object]) -> bool:
+        return any(str(word).startswith(_NARROWING) for word in words)
+
+    ambient = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.getini("addopts")]
+    return narrows(ambient) and not narrows(config.invocation_params.args)
 
 
 def session_for(config: pytest.Config) -> Session:
@@ -168,6 +191,11 @@ class Controller:
             return Exit.REJECTED
         if Status.PASSED not in statuses:
             return Exit.NOTHING_SELECTED
+        if result.subset and _is_narrowed_unasked(self._config):
+            self.service.session.notes.append(
+                "PYTEST_ADDOPTS or addopts left out a part of the gate; clear that"
+            )
+            result = replace(result, subset=False)
         return result.status or (Exit.REJECTED if Status.UNTESTED in statuses else Exit.PASSED)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

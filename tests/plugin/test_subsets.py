@@ -132,3 +132,15 @@ def test_a_subset_sees_an_error_of_the_host_under_its_load(bare_node, shell):
     assert shell.gate("--gpu-level=quick").accepted
     bare_node.during("mem-bw", "gpu0", write={counter: 1})
     assert shell.gate("--gpu-level=quick", "-k", "mem-bw").categories == "Host"
+
+
+def test_a_subset_that_only_the_environment_asks_for_does_not_pass(bare_node, shell):
+    bare_node.build(1)
+    shell.env["PYTEST_ADDOPTS"] += " -k inventory"
+    ran = shell.gpuaccept("run", *QUICK)
+    assert (ran.status, ran.last_line.split()[0], "PYTEST_ADDOPTS" in ran.warnings[-1]) == (
+        1,
+        "INCOMPLETE",
+        True,
+    )
+    assert shell.gpuaccept("run", *QUICK, "-k", "inventory").status == 0
