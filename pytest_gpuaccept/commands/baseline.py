@@ -1,6 +1,7 @@
 """Learn a commented baseline from one good node or a fleet. Defective nodes are left out, and listed."""
 
 import argparse
+import hashlib
 from pathlib import Path
 
 from pytest_gpuaccept.commands.shared import add_gate_options, add_results, say
@@ -15,6 +16,8 @@ from pytest_gpuaccept.readers.recorded import Recorded
 from pytest_gpuaccept.report.outputs import FORMATS
 from pytest_gpuaccept.session.invalidation import refuse_overwriting
 from pytest_gpuaccept.wording import some
+
+_SEAL = "# Learning again replaces this file only while it has the checksum "
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _sealed(text: str) -> str:
+    return f"{text}{_SEAL}{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}\n"
+
+
+def _is_as_learned(text: str) -> bool:
+    text = "".join(f"{line}\n" for line in text.splitlines())
+    return text == _sealed(text.rpartition(_SEAL)[0])
+
+
 def main(arguments: argparse.Namespace) -> Exit:
     output, rules = arguments.output, arguments.gpu_rules
     refuse_overwriting(output, "--output", arguments.results, rules=rules)
@@ -44,12 +56,13 @@ def main(arguments: argparse.Namespace) -> Exit:
         raise InputError(
             f"{output}: a baseline is written as YAML, for its comments; call it {output.stem}.yaml"
         )
-    if output.is_file() and output.stat().st_size and FIRST_WORDS not in read_text(output, MAX_CHARACTERS):
-        raise InputError(f"{output}: it exists and was not learned; remove it, or give another --output")
+    if output.is_file() and (old := read_text(output, MAX_CHARACTERS)) and not _is_as_learned(old):
+        how = "may have been edited since it was learned" if FIRST_WORDS in old else "was not learned"
+        raise InputError(f"{output}: it exists and {how}; remove it, or give another --output")
     recorded = Recorded(arguments.results)
     named = some([path.resolve().name for path in arguments.results], 2)
     learned = learn(recorded, named, output, arguments.extends, rules, arguments.keep_rejected)
-    write_text(output, learned.text)
+    write_text(output, _sealed(learned.text))
     origin, found = learned.origin, learned.lessons
     say(f"left out: {node}: {why}" for node, why in origin.left_out.items())
     say(f"warning: {warning}" for warning in (*recorded.notes, *origin.warnings, *found.warnings))

@@ -1,6 +1,7 @@
 import pytest
 import yaml
 from simulated.fleets import noisy_fleet
+from support import EXAMPLE
 
 COPY = "mem-bw/H2D_Mem_BW"
 SMALL = {f"{COPY}:{n}": 25.0 for n in range(8)} | {"pytorch-matmul/nosharding": 35.0, "mem-bw/return_code": 0}
@@ -199,3 +200,16 @@ class TestWithoutABaseline:
             "worse"
             not in shell.offline("diagnose", results, "--previous=old.jsonl", "--tolerance=15%").rejected
         )
+
+
+@pytest.mark.parametrize("edit", [("", ""), ("\n", "\r\n"), ("format: 1", "format: 1  # ours")])
+def test_learning_again_never_replaces_an_edit(shell, edit):
+    words = ("baseline", EXAMPLE, "--output=b.yaml")
+    assert shell.offline(*words).status == 0
+    path = shell.folder / "b.yaml"
+    path.write_bytes(edited := path.read_text().replace(*edit).encode())
+    ran = shell.offline(*words)
+    assert (ran.status, "may have been edited" in ran.output) == (
+        (4, True) if "ours" in edit[1] else (0, False)
+    )
+    assert ran.status == 0 or path.read_bytes() == edited
