@@ -4,23 +4,20 @@ It shows the verdicts that were recorded, unless it is given something to judge 
 """
 
 import argparse
-from collections.abc import Sequence
 
 from pytest_gpuaccept.commands.shared import (
     add_gate_options,
     add_judging,
     add_results,
     gate_options,
-    results_in,
     say,
-    skim,
 )
 from pytest_gpuaccept.errors import Exit, InputError
 from pytest_gpuaccept.evaluate.replay import as_stated
 from pytest_gpuaccept.readers.cluster_record import recorded_cluster
 from pytest_gpuaccept.report.outputs import write_output
 from pytest_gpuaccept.report.terminal import last_line
-from pytest_gpuaccept.session.invalidation import invalidate_outputs
+from pytest_gpuaccept.session.invalidation import refuse_overwriting
 from pytest_gpuaccept.session.judging import References, diagnose, logged_cluster, read_results
 from pytest_gpuaccept.session.options import RunOptions
 
@@ -34,15 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"By default it reads {RunOptions.report} and writes {_PAGE}."
 
 
-def invalidate(words: Sequence[str]) -> None:
-    given, rest = skim(words)
-    given["output"] = given["output"] or [str(_PAGE)]
-    invalidate_outputs(given, results_in(rest) or [RunOptions.report], with_report=False)
-
-
 def main(arguments: argparse.Namespace) -> Exit:
     options, paths = RunOptions.parse(gate_options(arguments)), arguments.results or [RunOptions.report]
     outputs = options.output or (_PAGE,)
+    for path in outputs:
+        inputs = {"rules": options.rules, "waivers": options.waivers, "baseline": arguments.gpu_baseline}
+        refuse_overwriting(path, "--gpu-output", [*paths, *(arguments.previous or ())], **inputs)
     references = References.of(arguments, options)
     recorded = read_results(paths, references)
     of_logs = logged_cluster(recorded, options)

@@ -77,3 +77,9 @@ def test_a_recorded_report_is_converted_without_judging(shell, data):
     ran = shell.offline("report", data / "superbench" / "test_results.jsonl")
     assert ran.status == 4
     assert "no verdict" in ran.output
+
+
+def test_report_replaces_nothing_when_it_fails(shell):
+    shell.write("record.md", "signed")
+    assert shell.offline("report", "mistyped.json", "--output=record.md").status == 4
+    assert (shell.folder / "record.md").read_text() == "signed"
