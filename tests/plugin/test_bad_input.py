@@ -104,12 +104,12 @@ def test_the_command_voids_the_report_even_where_pytest_cannot_parse_its_argumen
     "command", [["run", "--gpu-level=health"], ["check", "--gpu-report=diagnosis_summary.json"]]
 )
 def test_no_acceptance_outlives_a_full_disk(node, shell, command):
-    words = [*command, "--gpu-output=m.prom", "--gpu-output=m.csv"]
+    words = [*command, "--gpu-output=m.xlsx", "--gpu-output=m.prom", "--gpu-output=m.csv"]
     assert shell.gpuaccept(*words).accepted
     node.gpu(3, remapped="0 0 0 1")
     # Under this limit every write of more than a few bytes fails, as on a full disk.
     full = "import resource as r, runpy; r.setrlimit(r.RLIMIT_FSIZE, (8, 8)); runpy.run_module('pytest_gpuaccept')"
     ran = shell.python("-B", "-c", full, *words)
-    assert (ran.status, "cannot be written" in ran.output) == (4, True), ran
+    assert (ran.status, "cannot be written" in ran.output, "Traceback" in ran.output) == (4, True, False), ran
     left = {path.name for path in shell.folder.iterdir()} - {"gpuaccept.faults"}
     assert list(left) == ["diagnosis_summary.history"] * ("run" in command)

@@ -1,10 +1,12 @@
 """The workbook: the flat report, and the acceptance record. No text in it is taken for a formula."""
 
+import io
 import math
 from collections.abc import Sequence
 from typing import Any, TextIO
 
 import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 
 from pytest_gpuaccept.model.fabric import Cluster
 from pytest_gpuaccept.model.result import RunResult
@@ -74,8 +76,17 @@ def _causes(verdicts: Sequence[Verdict]) -> Section:
 
 
 def write_xlsx(stream: TextIO, verdicts: Sequence[Verdict], cluster: Cluster | None = None) -> None:
+    content = io.BytesIO()  # after an error, XlsxWriter's archive writes again when it is collected
+    try:
+        _write(content, verdicts, cluster)
+    except FileCreateError as error:  # it keeps its sheets in temporary files, and wraps their OSError
+        raise error.args[0] from None
+    stream.buffer.write(content.getbuffer())
+
+
+def _write(content: io.BytesIO, verdicts: Sequence[Verdict], cluster: Cluster | None) -> None:
     record = Acceptance(verdicts, cluster)
-    with xlsxwriter.Workbook(stream.buffer, {"constant_memory": True}) as workbook:
+    with xlsxwriter.Workbook(content, {"constant_memory": True}) as workbook:
         book = Book(workbook, record.written)
         _nodes_sheet(book, verdicts)
         _section_sheet(book, _causes(RunResult(verdicts, cluster).verdicts))
