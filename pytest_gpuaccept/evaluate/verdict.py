@@ -125,7 +125,8 @@ def evaluate(node: Observation, checks: Checklist, recorded: Verdict | None = No
         found, proved = with_open_faults(as_a_monitor_sees(found, node.coverage), node)
     found = waive(found, node)
     if not _rejects([finding for finding in found if not finding.waiver]):
-        found = [*found, *_lack_of_evidence(checks, passed)]
+        applied = passed or {(f.target, f.category) for f in found if f.waiver and f.by_rule}
+        found = [*found, *_lack_of_evidence(checks, applied)]
     if excerpt := checks.excerpt:
         found += map(untested, excerpt.lacks)
         if excerpt.subset and not excerpt.compared:  # only loose floors applied, so no report may show "ok"

@@ -115,3 +115,11 @@ def test_any_wrong_result_of_an_earlier_run_can_be_waived(read, code):
 def test_a_waived_figure_says_that_the_waiver_has_no_size(read, finding, sized):
     verdict = judged(waivers := read(f"node: n1, fault: {finding.code}, {REST}"), finding)
     assert ("however much worse" in verdict.waived[0].waiver, waiver_notes(waivers, [verdict])) == (sized, [])
+
+
+def test_a_node_whose_only_rule_is_waived_is_accepted(shell, floor):
+    shell.write("w.yaml", f"waivers: {{node: n1, rule: r, {REST}}}")
+    results = shell.jsonl({"node": "n1", "a/b": 10})
+    assert [
+        shell.offline("diagnose", results, floor, *more).status for more in ([], ["--gpu-waivers=w.yaml"])
+    ] == [1, 0]
