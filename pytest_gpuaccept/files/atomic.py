@@ -22,6 +22,8 @@ def replacing(path: Path) -> Iterator[TextIO]:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("x", encoding="utf-8", newline="") as stream:
+                with suppress(OSError):  # a file that was made private stays so
+                    os.fchmod(stream.fileno(), target.stat().st_mode & 0o777)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
