@@ -189,6 +189,9 @@ class WorkerPool:
         benchmark = task.benchmark
         if benchmark.stage is not Stage.AFTER:
             self._loading.update(children.values())
+            if self._aborted:  # it came too late to be killed with the others
+                self._stop(children)
+                return Measurement(fault=Fault("the run has ended"))
         # Without the rank: ranks that sampled by different policies would wait for each other for ever.
         policies = {
             without_rank(metric.name): metric.timing.policy for metric in task.declared if metric.timing

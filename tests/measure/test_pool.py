@@ -4,6 +4,7 @@ from dataclasses import replace
 from local_run import declared, job_for
 
 from pytest_gpuaccept import Machine
+from pytest_gpuaccept.hardware.devices import NumaNode
 from pytest_gpuaccept.measure import pool
 from pytest_gpuaccept.measure.children import Child
 from pytest_gpuaccept.measure.plan import make_task
@@ -18,3 +19,11 @@ def test_a_child_that_cannot_be_killed_fails_its_devices_other_tasks_at_once(mon
         assert "cannot be killed" in workers.measure(task).fault.reason
         wedged.setattr(Child, "start", None)
         assert "the driver is wedged" in workers.measure(replace(task, deadline=100)).fault.reason
+
+
+def test_a_load_that_starts_as_the_run_is_stopped_does_no_work():
+    placement = replace(job_for("cpu-memory-bw-latency").placement, numa=NumaNode(0, (0,)))
+    task = make_task(declared("cpu-memory-bw-latency"), placement, 60)
+    with closing(pool.WorkerPool()) as workers:
+        workers.abort_load()
+        assert workers.measure(task).fault.reason == "the run has ended"
