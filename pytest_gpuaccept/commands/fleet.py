@@ -310,7 +310,7 @@ def main(arguments: argparse.Namespace) -> Exit:
         try:
             campaign.gate(pending)
             cluster = store.keep_cluster(campaign.scan(nodes))
-            warnings = campaign.deliver()
+            warnings = campaign.deliver(nodes)
         except KeyboardInterrupt:
             interrupted, warnings = True, ["Interrupted. The same command with --resume goes on from here"]
             unfinished = Cluster(rejection(CLUSTER, UNFINISHED)) if campaign.fabric else None

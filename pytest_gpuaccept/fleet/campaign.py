@@ -63,18 +63,20 @@ class Campaign:
         """Run the fabric scan among these nodes. Without one there is no verdict on the cluster."""
         return Scanner(self.store, self.dispatcher, self.fabric, nodes).scan() if self.fabric else None
 
-    def deliver(self) -> list[str]:
+    def deliver(self, named: Sequence[str]) -> list[str]:
         """Put what the controller found into the nodes' own ledgers. Returns a warning for each that it missed."""
         warnings = []
 
         def take(reply: Reply) -> None:
-            if not reply.response or reply.response.status != Exit.PASSED:
+            if reply.response and reply.response.status == Exit.PASSED:
+                self.store.faults.undelivered(reply.node).unlink()
+            else:
                 why = reply.response.log if reply.response else with_last_line(reply.problem, reply.said)
                 warnings.append(
                     f"{reply.node}: its own check will not know this verdict until the next fleet run: {why}"
                 )
 
-        nodes = sorted(self.store.faults.undelivered)
+        nodes = [node for node in named if self.store.faults.undelivered(node).exists()]
         for node in filter(self.store.was_lost, list(nodes)):  # asking again would only add --patience
             nodes.remove(node)
             take(Reply(node, None, "it does not answer"))

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from pytest_gpuaccept.catalog.registry import fault_type
 from pytest_gpuaccept.evaluate.verdict import amended, rejection
-from pytest_gpuaccept.files.layout import ledger_folder
+from pytest_gpuaccept.files.atomic import write_text
+from pytest_gpuaccept.files.layout import ledger_folder, node_record_path
 from pytest_gpuaccept.ledger.account import Account, recent_faults
 from pytest_gpuaccept.ledger.entries import CLOSED, DESIGN, FAULT, LOAD, Design, Fault, LoadNote
 from pytest_gpuaccept.ledger.folders import Ledger, Listing, is_entry
@@ -17,7 +18,7 @@ from pytest_gpuaccept.ledger.importing import import_fleet
 from pytest_gpuaccept.ledger.machines import identify, is_machine, marks_in, marks_of, part_key
 from pytest_gpuaccept.model.fabric import CLUSTER, Cluster
 from pytest_gpuaccept.model.faults import Rank
-from pytest_gpuaccept.model.findings import Finding, Kind, Needs
+from pytest_gpuaccept.model.findings import Finding, Kind, Needs, Severity
 from pytest_gpuaccept.model.metrics import SCAN, Measurement
 from pytest_gpuaccept.model.observation import Coverage, Observation
 from pytest_gpuaccept.model.record import Record
@@ -39,8 +40,10 @@ class FleetLedger:
         """By a node's name, the folders that may be its own. The node itself tells which are."""
         self._machines: dict[str, set[str]] = defaultdict(set)
         """By mark, so that finding a machine does not take longer in a larger fleet."""
-        self.undelivered: set[str] = set()
-        """The nodes whose own ledgers lack something."""
+
+    def undelivered(self, node: str) -> Path:
+        """A file that is there while the node's own ledger lacks something, so that a resumed run knows too."""
+        return node_record_path(self._report, node).with_name(".undelivered")
 
     def open(self) -> None:
         """Raise InputError if the ledger cannot be written."""
@@ -114,8 +117,13 @@ class FleetLedger:
             unknown = any(
                 f.carried and (f.target, f.key) not in known for f in (*verdict.findings, *verdict.waived)
             )
-            if account.has_opened or verdict.proved or unknown:
-                self.undelivered.add(node)
+            if (
+                account.has_opened
+                or verdict.proved
+                or unknown
+                or any(f.tasks and f.severity is Severity.REJECT for f in seen.findings)
+            ):
+                write_text(self.undelivered(node), "")
         return verdict
 
     def with_cluster_faults(

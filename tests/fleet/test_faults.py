@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import sys
+from unittest import mock
 
 import pytest
 from simulated.answering import AnsweringNodes
@@ -170,3 +171,13 @@ def test_the_controller_does_not_close_a_site_checks_fault_that_the_node_kept_op
     check = nodes["n1"].write("test_site.py", "def test_scratch():\n    assert False")
     assert nodes["n1"].gate(HEALTH, check).categories == "Site"
     assert "Site" in nodes("n1", HEALTH, "--pytest-args=-k inventory").categories
+
+
+def test_a_resume_delivers_what_an_interrupted_run_found(answering, shell, monkeypatch):
+    answering.slow_rails, words = {"n2": {1}}, ("fleet", "--nodes=n[1-6]", "--fabric=quick")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "pytest_gpuaccept.fleet.campaign.Campaign.deliver", mock.Mock(side_effect=KeyboardInterrupt)
+        )
+        assert (shell.offline(*words).status, answering.stored) == (2, {})
+    assert (shell.offline(*words, "--resume").status, list(answering.stored)) == (1, ["n2"])

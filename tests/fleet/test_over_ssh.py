@@ -134,7 +134,9 @@ def test_a_node_that_dies_in_a_trial_is_named_and_a_killed_run_resumes(ssh):
 
     ran = ssh(*scan, "--resume", f"--fabric-port={free_port()}")
     assert (ran.status, list(ran.rejected), "0 of 3 nodes" in ran.output) == (1, ["n3"], True), ran
-    assert [node for node, _ in ssh.started()].count("n3") == 2
+    # For its gate, for the trial, and to take the scan's finding into its own ledger.
+    assert [node for node, _ in ssh.started()].count("n3") == 3
+    assert list(ssh.shell.folder.glob("n3.state/*/*.fault"))
 
 
 def test_two_names_for_one_machine(ssh, node):
