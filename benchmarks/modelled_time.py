@@ -16,6 +16,7 @@ import os
 import random
 from collections import Counter, defaultdict
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 from statistics import mean
@@ -38,6 +39,16 @@ TARGETS = {Level.QUICK: 45, Level.STANDARD: 300}
 NOISE = 0.01
 
 
+def _with_real_cores(task):
+    """The simulated node has only this machine's cores. An Azure NDv4 has 24 in each NUMA node."""
+    numa = task.placement.numa
+    return (
+        replace(task, placement=replace(task.placement, numa=replace(numa, cpus=tuple(range(24)))))
+        if numa
+        else task
+    )
+
+
 class Model:
     """One run at a level, on the simulated node that the environment names."""
 
@@ -48,7 +59,7 @@ class Model:
         with closing(open_session(options, dry=True, machine=SimulatedMachine())) as session:
             self._baseline, self.listed = session.plan.baseline, session.forecast(level)
             tasks = list(map(Limits(session.plan, session.checks).given_to, session.plan.tasks.values()))
-        self.spans = forecast.from_the_start(tasks, self.seconds)
+        self.spans = forecast.from_the_start(list(map(_with_real_cores, tasks)), self.seconds)
         self.total = max(end for _, end in self.spans.values())
 
     def _sampled(self, task, metric, timing, noise):

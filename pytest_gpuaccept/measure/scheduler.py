@@ -64,7 +64,9 @@ def _turn(task: Task) -> int:
     benchmark = task.benchmark
     if task.again:
         return 0
-    if benchmark.scope in (Scope.NUMA, Scope.PORT) and not benchmark.process.uses_torch:
+    numa = task.placement.numa
+    leaves_a_core = not numa or len(numa.cpus) > task.placement.settings.get("threads", 0)
+    if benchmark.scope in (Scope.NUMA, Scope.PORT) and not benchmark.process.uses_torch and leaves_a_core:
         return 1  # it can run while torch is imported
     return 2
 

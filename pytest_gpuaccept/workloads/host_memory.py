@@ -42,8 +42,8 @@ def _names(placement: Placement) -> tuple[str, str]:
 
 
 def _threads(placement: Placement) -> int:
-    """The same on every node, so that they can be compared. One core is left for the import of torch."""
-    usable = [max(1, len(node.cpus) - 1) for node in placement.inventory.numa_nodes if not node.left_out]
+    """The same on every node, so that they can be compared."""
+    usable = [len(node.cpus) for node in placement.inventory.numa_nodes if not node.left_out]
     return int(min(placement.settings["threads"], *usable))
 
 

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,12 +38,14 @@ def test_the_next_device_is_kept_free_for_work_that_takes_all_host_links_in_turn
     assert [task.key for task in queue.start()] == [("gpu-sm-copy-bw", "gpu1"), ("gemm-flops/FP32", "gpu0")]
 
 
-def test_host_memory_goes_ahead_of_the_work_that_waits_for_torch():
+@pytest.mark.parametrize("cores", [16, 17])
+def test_host_memory_goes_ahead_of_the_work_that_waits_for_torch_if_it_leaves_a_core(cores):
     launch, memory = (
         next(task for task in TASKS if task.benchmark.key == key)
         for key in ("kernel-launch", "cpu-memory-bw-latency")
     )
-    queue = Queue()
+    numa = replace(memory.placement.numa, cpus=tuple(range(cores)))
+    memory, queue = replace(memory, placement=replace(memory.placement, numa=numa)), Queue()
     queue.add(launch)
     queue.add(memory)
-    assert queue.start() == [memory]
+    assert queue.start() == [memory if cores > 16 else launch]
