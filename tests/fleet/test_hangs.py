@@ -33,7 +33,9 @@ class Shells(Launcher):
         return node
 
     def describe(self, node, words, seconds):
-        return shlex.join(["sh", "-c", self._script(node, wire.unpack_request(words[-1]).trial)])
+        request = wire.unpack_request(words[-1])
+        script = answers(wire.Response(0)) if request.only_store else self._script(node, request.trial)
+        return shlex.join(["sh", "-c", script])
 
     def _script(self, node, trial):
         if not trial:

@@ -18,7 +18,11 @@ def cluster(need):
 def test_three_nodes_are_merged_and_one_that_is_killed_is_rejected_by_name(cluster, fleet):
     with cluster() as slurm:
         fleet.shell.env |= slurm.env
-        ran = fleet("--launcher=slurm", "--nodes=n[1-3]", "--gpu-level=quick")
+        # The three share this machine's cores, on which the gate would rightly call the host busy.
+        fleet.shell.write(
+            "b.yaml", "format: 1\nextends: cpu\nworkloads: {cpu-memory-bw-latency: {enabled: false}}"
+        )
+        ran = fleet("--launcher=slurm", "--nodes=n[1-3]", "--gpu-level=quick", "--gpu-baseline=b.yaml")
         assert (ran.status, [row["index"] for row in ran.rows]) == (0, ["n1", "n2", "n3"]), ran
         assert all(row["gemm-flops/FP32:0"] > 0 for row in ran.rows)
 
