@@ -171,6 +171,7 @@ class Listing:
         self._held: dict[Path, set[str]] = {}
         for folder in ledger.folders:
             try:
+                os.scandir(folder).close()  # a folder that can be entered but not listed hides its machines
                 self._held[folder] = set(os.listdir(folder / part))
             except (FileNotFoundError, NotADirectoryError):
                 self._held[folder] = set()

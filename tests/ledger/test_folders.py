@@ -161,3 +161,20 @@ def test_cards_that_have_only_a_number_are_not_one_card_in_every_node(ledger):
         [],
         ["gpu0"],
     )
+
+
+def test_a_folder_that_can_be_entered_but_not_listed_is_not_taken_for_empty(ledger, monkeypatch):
+    def refusing(real):
+        def call(path):
+            if path in ledger.folders:
+                raise PermissionError(13, "Permission denied")
+            return real(path)
+
+        return call
+
+    assert run(ledger) == []
+    with monkeypatch.context() as patch:
+        for name in ("listdir", "scandir"):
+            patch.setattr(os, name, refusing(getattr(os, name)))
+        found = run(ledger)
+    assert found != []
