@@ -17,9 +17,10 @@ from pytest_gpuaccept.evaluate.replay import as_stated
 from pytest_gpuaccept.readers.cluster_record import recorded_cluster
 from pytest_gpuaccept.report.outputs import write_output
 from pytest_gpuaccept.report.terminal import last_line
+from pytest_gpuaccept.rules.loading import find_baseline
 from pytest_gpuaccept.session.invalidation import refuse_overwriting
 from pytest_gpuaccept.session.judging import References, diagnose, logged_cluster, read_results
-from pytest_gpuaccept.session.options import RunOptions
+from pytest_gpuaccept.session.options import AUTO, RunOptions
 
 _PAGE = RunOptions.report.with_suffix(".html")
 
@@ -34,8 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> Exit:
     options, paths = RunOptions.parse(gate_options(arguments)), arguments.results or [RunOptions.report]
     outputs = options.output or (_PAGE,)
+    baseline = None if arguments.gpu_baseline in (None, AUTO) else find_baseline(options.baseline)
+    inputs = {"rules": options.rules, "waivers": options.waivers, "baseline": baseline}
     for path in outputs:
-        inputs = {"rules": options.rules, "waivers": options.waivers, "baseline": arguments.gpu_baseline}
         refuse_overwriting(path, "--gpu-output", [*paths, *(arguments.previous or ())], **inputs)
     references = References.of(arguments, options)
     recorded = read_results(paths, references)

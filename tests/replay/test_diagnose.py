@@ -1,9 +1,12 @@
+import argparse
 import json
 
 import pytest
 from support import EXAMPLE
 
 from pytest_gpuaccept.cli import COMMANDS
+from pytest_gpuaccept.commands import report
+from pytest_gpuaccept.errors import InputError
 
 
 def test_the_contract_is_reproduced_byte_for_byte_without_torch(shell, data, contract_options):
@@ -176,3 +179,13 @@ def test_a_live_runs_folder_is_judged_again_with_its_causes(shell, node):
     shell.gate("--gpu-baseline=misspelt", "--gpu-report=out/n.json")
     for results in ("out", "out/n.run.json"):
         assert "run(started and did not finish)" in shell.offline("diagnose", results, *options).details
+
+
+def test_report_spares_a_baseline_that_it_finds_by_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (baseline := tmp_path / "baselines" / "site.json").parent.mkdir()
+    baseline.write_text("{}")
+    report.add_arguments(parser := argparse.ArgumentParser())
+    with pytest.raises(InputError, match="would overwrite the baseline"):
+        report.main(parser.parse_args(["--gpu-baseline=site.json", f"--gpu-output={baseline}"]))
+    assert baseline.read_text() == "{}"
